@@ -1,0 +1,1 @@
+"""QuickSplat: posed photos of a room to a mesh."""

@@ -1,0 +1,91 @@
+"""Pinhole cameras. Axes are OpenCV's (x right, y down, z forward); pixel centres lie at +0.5."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from quicksplat_ns.capture.similarity import Similarity
+
+Index = Tensor | slice | list[int]
+
+
+@dataclass(frozen=True)
+class Cameras:
+    """V cameras that share one image size."""
+
+    world_to_camera: Tensor  # [V, 3, 4] float32, rigid
+    intrinsics: Tensor  # [V, 4] float32: fx, fy, cx, cy in pixels
+    width: int
+    height: int
+
+    @staticmethod
+    def from_poses(
+        rotations: Tensor, centres: Tensor, intrinsics: Tensor, width: int, height: int
+    ) -> Cameras:
+        """From camera-to-world rotations [V, 3, 3] and camera positions [V, 3]."""
+        inverse = rotations.transpose(1, 2)
+        world_to_camera = torch.cat([inverse, -inverse @ centres[:, :, None]], dim=2)
+        return Cameras(world_to_camera.float(), intrinsics.float(), width, height)
+
+    def __len__(self) -> int:
+        return len(self.intrinsics)
+
+    def __getitem__(self, index: Index) -> Cameras:
+        return Cameras(self.world_to_camera[index], self.intrinsics[index], self.width, self.height)
+
+    @property
+    def device(self) -> torch.device:
+        return self.intrinsics.device
+
+    @property
+    def rotations(self) -> Tensor:
+        """Camera-to-world rotations [V, 3, 3]: the columns are right, down and forward."""
+        return self.world_to_camera[:, :, :3].transpose(1, 2)
+
+    @property
+    def centres(self) -> Tensor:
+        """Positions in the world [V, 3]."""
+        return -(self.rotations @ self.world_to_camera[:, :, 3:])[:, :, 0]
+
+    def to(self, device: torch.device | str) -> Cameras:
+        poses, intrinsics = self.world_to_camera.to(device), self.intrinsics.to(device)
+        return Cameras(poses, intrinsics, self.width, self.height)
+
+    def resized(self, width: int, height: int) -> Cameras:
+        """The same fields of view on another pixel grid."""
+        factors = self.intrinsics.new_tensor([width / self.width, height / self.height] * 2)
+        return replace(self, intrinsics=self.intrinsics * factors, width=width, height=height)
+
+    def moved(self, old_to_new: Similarity) -> Cameras:
+        """The same cameras in another frame. Depths scale with it."""
+        rotations = old_to_new.turn(self.world_to_camera[:, :, :3]).transpose(1, 2)
+        centres = old_to_new.apply(self.centres)
+        return Cameras.from_poses(rotations, centres, self.intrinsics, self.width, self.height)
+
+    def rays(self) -> Tensor:
+        """Each pixel's ray in its camera's frame, with z = 1: [V, H, W, 3]."""
+        fx, fy, cx, cy = self.intrinsics.T[:, :, None, None]
+        x = (torch.arange(self.width, device=self.device) + 0.5 - cx) / fx
+        y = (torch.arange(self.height, device=self.device)[:, None] + 0.5 - cy) / fy
+        return torch.stack(torch.broadcast_tensors(x, y, torch.ones_like(fx)), dim=-1)
+
+    def unproject(self, depth: Tensor) -> Tensor:
+        """World points [V, H, W, 3] of z-depths [V, H, W]."""
+        local = (self.rays() * depth[..., None]).flatten(1, 2)
+        world = local @ self.world_to_camera[:, :, :3] + self.centres[:, None]
+        return world.view(*depth.shape, 3)
+
+    def project(self, points: Tensor) -> tuple[Tensor, Tensor]:
+        """Pixel coordinates [V, N, 2] and z-depths [V, N] of world points [N, 3] or [V, N, 3]."""
+        local = points @ self.rotations + self.world_to_camera[:, None, :, 3]
+        depth = local[..., 2]
+        flat = local[..., :2] / depth[..., None].clamp(min=1e-12)
+        return flat * self.intrinsics[:, None, :2] + self.intrinsics[:, None, 2:], depth
+
+    def contains(self, pixels: Tensor, depth: Tensor) -> Tensor:
+        """Which results of `project` fall in the image, in front of the camera: [V, N]."""
+        x, y = pixels.unbind(-1)
+        return (depth > 0) & (x >= 0) & (x < self.width) & (y >= 0) & (y < self.height)
