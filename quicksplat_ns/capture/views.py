@@ -40,7 +40,9 @@ class Views:
         photos = torch.cat([_resample(some, size).round().byte() for some in self.photos.split(16)])
         masks = self.masks
         if masks is not None:
-            masks = torch.cat([_resample(some[..., None], size) > 0.999 for some in masks.split(16)])
+            masks = torch.cat(
+                [_resample(some[..., None], size) > 0.999 for some in masks.split(16)]
+            )
             masks = masks[..., 0]
         return Views(self.cameras.resized(size[1], size[0]), photos.contiguous(), masks)
 
