@@ -1,0 +1,20 @@
+"""Depth maps to a mesh; and meshes to files, pictures and scores."""
+
+from quicksplat_ns.mesh.files import read_mesh, read_truth, write_mesh
+from quicksplat_ns.mesh.fusion import fuse
+from quicksplat_ns.mesh.metrics import score_mesh
+from quicksplat_ns.mesh.pictures import overview, picture
+from quicksplat_ns.mesh.raster import cast_depth
+from quicksplat_ns.mesh.triangles import Mesh
+
+__all__ = [
+    "Mesh",
+    "cast_depth",
+    "fuse",
+    "overview",
+    "picture",
+    "read_mesh",
+    "read_truth",
+    "score_mesh",
+    "write_mesh",
+]
