@@ -1,0 +1,83 @@
+"""Nerfstudio's data manager, giving a Capture. `ns-train` and the Python call both use it."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from nerfstudio.data.datamanagers.full_images_datamanager import (
+    FullImageDatamanager,
+    FullImageDatamanagerConfig,
+)
+from nerfstudio.data.dataparsers.colmap_dataparser import ColmapDataParserConfig
+from nerfstudio.data.dataparsers.nerfstudio_dataparser import NerfstudioDataParserConfig
+
+from quicksplat_ns.capture import Capture, Points, Similarity, Views
+from quicksplat_ns.errors import QuickSplatError
+from quicksplat_ns.readers.cameras import from_nerfstudio
+from quicksplat_ns.readers.dataset import PinholeDataset
+from quicksplat_ns.readers.parser import CaptureParser, input_to_parser
+
+
+class CaptureDataManager(FullImageDatamanager):
+    """Opens no photo until one is asked for.
+
+    Three frames meet here: the input's; the world, which is the input's with its origin moved to
+    the middle of the training cameras; and the parser's, which Nerfstudio's commands use.
+    """
+
+    dataset_type = PinholeDataset
+
+    def __init__(self, config: FullImageDatamanagerConfig, **kwargs: Any) -> None:
+        parser = config.dataparser
+        if type(parser) in (NerfstudioDataParserConfig, ColmapDataParserConfig):
+            parser = replace(parser, _target=CaptureParser)
+        super().__init__(replace(config, dataparser=parser, cache_images="cpu"), **kwargs)
+        # Only held-out photos are ever cached. "gpu" means the device; "cpu" fails without CUDA.
+        self.config.cache_images = "gpu"
+
+        self.input_to_parser = input_to_parser(self.train_dataparser_outputs)
+        centres = self.train_dataset.cameras.camera_to_worlds[:, :3, 3].double()
+        origin = self.input_to_parser.inverse().apply(centres).mean(dim=0)
+        self.input_to_world = Similarity.of(shift=-origin.numpy())
+        self.parser_to_world = self.input_to_world @ self.input_to_parser.inverse()
+
+    def capture(self) -> Capture:
+        """All that a reconstruction may see, on the CPU."""
+        views = self.training_views()
+        metadata = self.train_dataparser_outputs.metadata
+        positions = self.parser_to_world.apply(metadata.get("points3D_xyz", torch.empty(0, 3)))
+        colours = metadata.get("points3D_rgb", torch.empty(0, 3)) / 255
+        depth = self.train_dataset.depth_maps(views)
+        return Capture(views, Points(positions, colours), depth, self.input_to_world)
+
+    def training_views(self) -> Views:
+        return self._views(self.train_dataset)
+
+    def held_out_views(self) -> Views:
+        if not len(self.eval_dataset):
+            raise QuickSplatError(
+                f"No photo of {self.get_datapath()} is held out. Name some in test_filenames, "
+                "or run with `nerfstudio-data --eval-mode interval`."
+            )
+        return self._views(self.eval_dataset)
+
+    def _views(self, dataset: PinholeDataset) -> Views:
+        return dataset.views(from_nerfstudio(dataset.cameras).moved(self.parser_to_world))
+
+    def get_train_rays_per_batch(self) -> int:
+        cameras = self.train_dataset.cameras
+        return int(cameras.width[0] * cameras.height[0])
+
+
+def load_capture(path: str | Path) -> Capture:
+    """The training photos, points and depth of a `transforms.json` or COLMAP folder.
+
+    The split is that of `ns-train`: the one that the capture names, or else a tenth held out.
+    """
+    return CaptureDataManager(FullImageDatamanagerConfig(data=Path(path))).capture()
+
+
+def load_held_out(path: str | Path) -> Views:
+    """The photos that `load_capture` leaves out, in the same world."""
+    return CaptureDataManager(FullImageDatamanagerConfig(data=Path(path))).held_out_views()

@@ -1,0 +1,96 @@
+"""One split's photos, masks and depth, undistorted and at the working size."""
+
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import cv2
+import numpy as np
+import torch
+from nerfstudio.cameras.cameras import Cameras as ParserCameras
+from nerfstudio.data.dataparsers.base_dataparser import DataparserOutputs
+from nerfstudio.data.datasets.base_dataset import InputDataset
+
+from quicksplat_ns.capture import Cameras, DepthMaps, Views
+from quicksplat_ns.errors import QuickSplatError
+from quicksplat_ns.readers.images import read_depth, read_mask, read_photo, resize_depth
+from quicksplat_ns.readers.lens import Lens, pinhole_of
+
+DECODING_THREADS = 8  # each holds one photo at full size
+
+
+class PinholeDataset(InputDataset):
+    """Its cameras fit its images from the start, so all of Nerfstudio's commands see the same."""
+
+    def __init__(self, dataparser_outputs: DataparserOutputs, scale_factor: float = 1.0) -> None:
+        outputs = dataparser_outputs
+        super().__init__(outputs)
+        scale = scale_factor / outputs.metadata.get("downscale_factor", 1)
+        self.lenses = [Lens.of(outputs.cameras[index], scale) for index in range(len(self))]
+        for lens, path in zip(self.lenses, self.image_filenames, strict=True):
+            if not lens.supported:
+                raise QuickSplatError(
+                    f"The {lens.kind.name.lower()} camera of {path} is not supported. "
+                    "Use pinhole cameras (with k1, k2, k3, p1 and p2 at most) or fisheye ones."
+                )
+        rows = [(*pinhole.intrinsics, *pinhole.size) for pinhole in map(pinhole_of, self.lenses)]
+        fx, fy, cx, cy, width, height = torch.tensor(rows).view(-1, 6).split(1, dim=1)
+        poses = outputs.cameras.camera_to_worlds
+        self.cameras = ParserCameras(poses, fx, fy, cx, cy, width.long(), height.long())
+
+    def get_data(self, image_idx: int, image_type: str = "float32") -> dict[str, Any]:
+        """Nerfstudio's batch: `image` [H, W, 3] and, if any pixel is masked, `mask` [H, W, 1]."""
+        lens = self.lenses[image_idx]
+        pinhole = pinhole_of(lens)
+        photo, opaque = read_photo(self.image_filenames[image_idx], lens.photo_size, lens.size)
+        image = torch.from_numpy(pinhole.straighten(photo, cv2.INTER_CUBIC))
+        data = {"image_idx": image_idx, "image": image if image_type == "uint8" else image / 255}
+
+        mask = np.ones(photo.shape[:2], bool) if opaque is None else opaque
+        paths = self._dataparser_outputs.mask_filenames
+        if paths and paths[image_idx]:
+            mask = mask & read_mask(paths[image_idx], lens.size)
+        mask = pinhole.straighten(~mask * np.uint8(255), cv2.INTER_LINEAR) == 0
+        if pinhole.covered is not None:
+            mask &= pinhole.covered
+        if not mask.all():
+            data["mask"] = torch.from_numpy(mask[..., None])
+        return data
+
+    def views(self, cameras: Cameras) -> Views:
+        """Every photo, in the top left corner of the canvas of `cameras`."""
+        shape = len(self), cameras.height, cameras.width
+        photos = torch.zeros(*shape, 3, dtype=torch.uint8)
+        masks = torch.zeros(shape, dtype=torch.bool)
+
+        def paste(index: int) -> None:
+            data = self.get_data(index, "uint8")
+            height, width = data["image"].shape[:2]
+            photos[index, :height, :width] = data["image"]
+            masks[index, :height, :width] = data["mask"][..., 0] if "mask" in data else True
+
+        with ThreadPoolExecutor(DECODING_THREADS) as pool:
+            list(pool.map(paste, range(len(self))))
+        return Views(cameras, photos, None if masks.all() else masks)
+
+    def depth_maps(self, views: Views) -> DepthMaps | None:
+        """The user's depth in the input's unit, no finer than its files, without masked pixels."""
+        paths = self.metadata.get("depth_filenames")
+        if not paths:
+            return None
+        cameras = views.cameras
+        canvas = np.zeros((len(self), cameras.height, cameras.width), np.float32)
+        fineness = 0.0
+        for index, (path, lens) in enumerate(zip(paths, self.lenses, strict=True)):
+            if path is not None:
+                depth = read_depth(path)
+                fineness = min(1.0, max(fineness, depth.shape[1] / lens.size[0]))
+                depth = pinhole_of(lens).straighten(
+                    resize_depth(depth, lens.size), cv2.INTER_NEAREST
+                )
+                canvas[index, : depth.shape[0], : depth.shape[1]] = depth
+        if views.masks is not None:
+            canvas *= views.masks.numpy()
+        size = round(cameras.width * fineness), round(cameras.height * fineness)
+        maps = torch.from_numpy(np.stack([resize_depth(depth, size) for depth in canvas]))
+        unit = self.metadata["depth_unit_scale_factor"]
+        return DepthMaps.certain(cameras.resized(*size), maps * unit)
