@@ -55,12 +55,15 @@ class CaptureDataManager(FullImageDatamanager):
         return self._views(self.train_dataset)
 
     def held_out_views(self) -> Views:
+        self.require_held_out()
+        return self._views(self.eval_dataset)
+
+    def require_held_out(self) -> None:
         if not len(self.eval_dataset):
             raise QuickSplatError(
                 f"No photo of {self.get_datapath()} is held out. Name some in test_filenames, "
                 "or run with `nerfstudio-data --eval-mode interval`."
             )
-        return self._views(self.eval_dataset)
 
     def _views(self, dataset: PinholeDataset) -> Views:
         return dataset.views(from_nerfstudio(dataset.cameras).moved(self.parser_to_world))
