@@ -1,0 +1,51 @@
+"""How far away things are, before any unit is known."""
+
+from dataclasses import replace
+
+import torch
+
+from quicksplat_ns.capture import Cameras, Points, Similarity, Views
+from quicksplat_ns.errors import QuickSplatError
+from quicksplat_ns.stereo.depth import USUAL_DEPTH, survey
+from quicksplat_ns.stereo.sparse_depth import nearest_points
+
+ENOUGH_POINTS = 300
+TRIAL_PIXELS = 80 * 60
+# Typical depths to try, in distances from a camera to the middle of them all.
+TRIAL_DEPTHS = (0.5, 2.0, 8.0, 32.0)
+NO_BASELINE = (
+    "The photos were all taken from one place, so depth cannot be measured. "
+    "Capture again, and walk about instead of turning on the spot."
+)
+
+
+def typical_depth(views: Views, points: Points) -> float:
+    """The median depth of what the cameras see, in the unit of the input, whatever that is."""
+    spread = _spread(views.cameras)
+    if len(points) >= ENOUGH_POINTS:
+        nearness = nearest_points(views.cameras, points)
+        if (nearness > 0).sum() >= ENOUGH_POINTS:
+            depth = 1 / float(nearness[nearness > 0].median())
+            if spread < 1e-3 * depth:
+                raise QuickSplatError(NO_BASELINE)
+            return depth
+    trials = [_try_depth(views, spread * depth) for depth in TRIAL_DEPTHS]
+    return max(trials)[1]
+
+
+def _spread(cameras: Cameras) -> float:
+    centres = cameras.centres
+    spread = float((centres - centres.mean(0)).norm(dim=1).mean())
+    # Positions that differ only by their rounding are the same.
+    if spread <= 1e-6 * float(centres.abs().max()):
+        raise QuickSplatError(NO_BASELINE)
+    return spread
+
+
+def _try_depth(views: Views, guess: float) -> tuple[float, float]:
+    """Sweep around a guess: how much agreement that finds, and at what median depth."""
+    cameras = views.cameras.moved(Similarity.of(scale=USUAL_DEPTH / guess))
+    expected = torch.full((len(views), 1, 1), 1 / USUAL_DEPTH, device=cameras.device)
+    maps = survey(replace(views, cameras=cameras), expected, TRIAL_PIXELS)
+    sure = maps.depth[maps.confidence > 0.5]
+    return len(sure), float(sure.median()) * guess / USUAL_DEPTH if len(sure) else guess
