@@ -65,6 +65,19 @@ class Cameras:
         centres = old_to_new.apply(self.centres)
         return Cameras.from_poses(rotations, centres, self.intrinsics, self.width, self.height)
 
+    def spread(self, count: int) -> list[int]:
+        """Up to `count` cameras, each the farthest from those before it in place and direction."""
+        if len(self) <= count:
+            return list(range(len(self)))
+        # A point a unit ahead moves both when a camera does and when it turns.
+        places = torch.cat([self.centres, self.centres + self.rotations[:, :, 2]], dim=1).cpu()
+        chosen, distance = [0], torch.full((len(self),), torch.inf)
+        while len(chosen) < count:
+            distance = distance.minimum((places - places[chosen[-1]]).norm(dim=1))
+            distance[chosen[-1]] = -1
+            chosen.append(int(distance.argmax()))
+        return sorted(chosen)
+
     def rays(self) -> Tensor:
         """Each pixel's ray in its camera's frame, with z = 1: [V, H, W, 3]."""
         fx, fy, cx, cy = self.intrinsics.T[:, :, None, None]

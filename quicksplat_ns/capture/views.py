@@ -11,6 +11,8 @@ from torch import Tensor
 from quicksplat_ns.capture.cameras import Cameras, Index
 from quicksplat_ns.capture.similarity import Similarity
 
+_EDGE = 0.02  # depths that differ by this share belong to different surfaces
+
 
 @dataclass(frozen=True)
 class Views:
@@ -36,7 +38,10 @@ class Views:
         factor = (pixels / (self.cameras.width * self.cameras.height)) ** 0.5
         if factor >= 1:
             return self
-        size = round(self.cameras.height * factor), round(self.cameras.width * factor)
+        return self.resized(round(self.cameras.width * factor), round(self.cameras.height * factor))
+
+    def resized(self, width: int, height: int) -> Views:
+        size = height, width
         photos = torch.cat([_resample(some, size).round().byte() for some in self.photos.split(16)])
         masks = self.masks
         if masks is not None:
@@ -44,7 +49,7 @@ class Views:
                 [_resample(some[..., None], size) > 0.999 for some in masks.split(16)]
             )
             masks = masks[..., 0]
-        return Views(self.cameras.resized(size[1], size[0]), photos.contiguous(), masks)
+        return Views(self.cameras.resized(width, height), photos.contiguous(), masks)
 
 
 def _resample(images: Tensor, size: tuple[int, int]) -> Tensor:
@@ -64,6 +69,12 @@ class DepthMaps:
     def certain(cameras: Cameras, depth: Tensor) -> DepthMaps:
         return DepthMaps(cameras, depth, (depth > 0).float())
 
+    @staticmethod
+    def unknown(cameras: Cameras) -> DepthMaps:
+        """Maps with no depth in them, which still know what each camera can see."""
+        nothing = torch.zeros(len(cameras), 1, 1, device=cameras.device)
+        return DepthMaps(cameras.resized(1, 1), nothing, nothing)
+
     def __len__(self) -> int:
         return len(self.cameras)
 
@@ -72,6 +83,40 @@ class DepthMaps:
 
     def to(self, device: torch.device | str) -> DepthMaps:
         return DepthMaps(self.cameras.to(device), self.depth.to(device), self.confidence.to(device))
+
+    def where(self, keep: Tensor) -> DepthMaps:
+        """Unknown wherever `keep` [V, H, W] is false."""
+        return DepthMaps(self.cameras, self.depth * keep, self.confidence * keep)
+
+    def above(self, confidence: float) -> DepthMaps:
+        return self.where(self.confidence > confidence)
+
+    def within(self, distance: float) -> DepthMaps:
+        return self.where(self.depth < distance)
+
+    def resampled(self, width: int, height: int) -> DepthMaps:
+        """On another pixel grid. Depth is interpolated, so it is unknown across its own edges."""
+        known = (self.depth > 0).float()
+        planes = torch.stack([self.depth, self.depth.square(), known, self.confidence], dim=1)
+        depth, squared, known, confidence = F.interpolate(
+            planes, (height, width), mode="bilinear"
+        ).unbind(1)
+        smooth = (known > 0.999) & (squared - depth.square() < (_EDGE * depth).square())
+        return DepthMaps(self.cameras.resized(width, height), depth, confidence).where(smooth)
+
+    def thinning(self, side: int) -> tuple[slice, slice, slice]:
+        """Indexes every n-th pixel, so that about `side` are left along the longer edge."""
+        step = max(1, round(max(self.cameras.width, self.cameras.height) / side))
+        return slice(None), slice(step // 2, None, step), slice(step // 2, None, step)
+
+    def thinned(self, side: int) -> DepthMaps:
+        """The pixels of `thinning`, each still on its own ray."""
+        pick = self.thinning(side)
+        step = pick[1].step
+        depth, intrinsics = self.depth[pick], self.cameras.intrinsics / step
+        intrinsics[:, 2:] += 0.5 - (step // 2 + 0.5) / step
+        cameras = Cameras(self.cameras.world_to_camera, intrinsics, depth.shape[2], depth.shape[1])
+        return DepthMaps(cameras, depth, self.confidence[pick])
 
     def moved(self, old_to_new: Similarity) -> DepthMaps:
         depth = self.depth * old_to_new.scale

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import torch
 import torch.nn.functional as F
@@ -48,7 +49,7 @@ class Occupancy:
 
 
 class Blocks(nn.Module):
-    """Residual blocks of two 3x3x3 convolutions, told the time if there are `times` to tell apart."""
+    """Residual blocks of two 3x3x3 convolutions, with a learned shift for each of `times`."""
 
     def __init__(self, width: int, count: int, times: int = 0) -> None:
         super().__init__()
@@ -76,8 +77,7 @@ class Encoder(nn.Module):
             nn.Linear(inputs, hidden), nn.SiLU(), nn.Linear(hidden, widths[0])
         )
         self.downs = nn.ModuleList(
-            Convolution(8, fine, coarse, 1.4)
-            for fine, coarse in zip(widths, widths[1:], strict=False)
+            Convolution(8, fine, coarse, 1.4) for fine, coarse in pairwise(widths)
         )
         self.blocks = nn.ModuleList(Blocks(width, depth, times) for width in widths)
 
@@ -96,8 +96,7 @@ class Decoder(nn.Module):
     def __init__(self, widths: Sequence[int], depth: int, times: int = 0) -> None:
         super().__init__()
         self.ups = nn.ModuleList(
-            Convolution(8, coarse, fine, 2.0)
-            for fine, coarse in zip(widths, widths[1:], strict=False)
+            Convolution(8, coarse, fine, 2.0) for fine, coarse in pairwise(widths)
         )
         self.blocks = nn.ModuleList(Blocks(width, depth, times) for width in widths[:-1])
 

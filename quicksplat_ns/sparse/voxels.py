@@ -115,7 +115,7 @@ class Voxels:
 
 
 def mean_by_row(values: Tensor, rows: Tensor, count: int) -> Tensor:
-    """The mean of values [P, C] over each of `count` rows, and 0 for a row with none: [count, C]."""
+    """The mean of values [P, C] over each of `count` rows, or 0 for one with none: [count, C]."""
     padded = torch.cat([values, values.new_ones(len(values), 1)], dim=1)
     sums = padded.new_zeros(count, padded.shape[1]).index_add_(0, rows, padded)
     return sums[:, :-1] / sums[:, -1:].clamp(min=1)

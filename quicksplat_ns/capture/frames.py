@@ -1,0 +1,75 @@
+"""The working frame: +z up, walls along the axes, and a unit that comes near a metre in a room."""
+
+import math
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from quicksplat_ns.capture.cameras import Cameras
+from quicksplat_ns.capture.similarity import Similarity
+from quicksplat_ns.capture.views import DepthMaps
+
+TYPICAL_DEPTH = 2.5  # in the working unit
+FARTHEST = 8 * TYPICAL_DEPTH  # beyond this a pixel is wider than a voxel, and is left out
+
+_TOLERANCES = (20, 20, 12, 12, 8, 8, 5, 5, 3, 3, 3)  # degrees, narrowing as up improves
+_CAMERA_WEIGHT = 1e-3  # of all the surfaces together: decides only what they leave open
+_NORMAL_GRID = 40  # normals across a map. Wide steps average the noise of stereo out.
+
+
+def sized(cameras: Cameras, scale: float) -> Similarity:
+    """To a frame centred on the cameras, in which lengths are `scale` times as large."""
+    centre = cameras.centres.double().mean(0).cpu().numpy()
+    return Similarity.of(scale=scale, shift=-scale * centre)
+
+
+def levelled(maps: DepthMaps) -> Similarity:
+    """The rotation that makes floors level and walls plumb, and turns the main walls onto the axes.
+
+    People tilt their cameras, so the cameras' up is only where the search starts.
+    """
+    normals, weights = _surface_normals(maps)
+    right, down, _ = maps.cameras.rotations.double().cpu().unbind(-1)
+    up = held_up = F.normalize(-down.mean(0), dim=0)
+    for degrees in _TOLERANCES:
+        tolerance = math.sin(math.radians(degrees))
+        rise = (normals @ up).square()
+        wall = weights * torch.exp(-rise / tolerance**2)
+        floor = weights * torch.exp(-(1 - rise) / tolerance**2)
+        # Up is the direction most across the walls' normals, and most along the floors'.
+        cost = (normals.T * (wall - floor)) @ normals - _CAMERA_WEIGHT * held_up.outer(held_up)
+        up = torch.linalg.eigh(cost).eigenvectors[:, 0]
+        up = up * (up @ held_up).sign()
+
+    across = right[(right @ up).abs().argmin()]
+    y = F.normalize(torch.linalg.cross(up, across), dim=0)
+    x = torch.linalg.cross(y, up)
+    yaw = _wall_yaw(torch.atan2(normals @ y, normals @ x), wall)
+    x, y = x * math.cos(yaw) + y * math.sin(yaw), y * math.cos(yaw) - x * math.sin(yaw)
+    return Similarity.of(rotation=np.stack([x.numpy(), y.numpy(), up.numpy()]))
+
+
+def _wall_yaw(angles: Tensor, weights: Tensor) -> float:
+    """The commonest of angles [N], counting those a right angle apart as one."""
+    turns = torch.polar(weights, 4 * angles)
+    yaw = turns.sum().angle()
+    for sharpness in (2, 5, 12, 30):
+        yaw = (turns * torch.exp(sharpness * (torch.cos(4 * angles - yaw) - 1))).sum().angle()
+    return float(yaw) / 4
+
+
+def _surface_normals(maps: DepthMaps) -> tuple[Tensor, Tensor]:
+    """Unit normals [N, 3] and their weights [N], which sum to 1 at most. Float64, on the host."""
+    coarse = maps.thinned(_NORMAL_GRID)
+    points = coarse.cameras.unproject(coarse.depth)
+    across = points[:, 1:-1, 2:] - points[:, 1:-1, :-2]
+    along = points[:, 2:, 1:-1] - points[:, :-2, 1:-1]
+    normals = F.normalize(torch.linalg.cross(across, along), dim=-1)
+    sure = coarse.confidence
+    around = [sure[:, 1:-1, 2:], sure[:, 1:-1, :-2], sure[:, 2:, 1:-1], sure[:, :-2, 1:-1]]
+    weights = torch.stack(around).amin(0).square()
+    keep = weights > 0.01
+    weights = weights[keep].double().cpu()
+    return normals[keep].double().cpu(), weights / weights.sum().clamp(min=1)

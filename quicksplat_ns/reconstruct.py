@@ -1,0 +1,148 @@
+"""The whole method, one stage at a time."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import torch
+
+from quicksplat_ns import backend, refine, stereo
+from quicksplat_ns.capture import Capture, DepthMaps, frames
+from quicksplat_ns.errors import QuickSplatError
+from quicksplat_ns.evidence import ask
+from quicksplat_ns.evidence.facts import VOXEL, Evidence
+from quicksplat_ns.mesh import Mesh
+from quicksplat_ns.priors import Priors, gradient, load_priors
+from quicksplat_ns.priors.control import disks_on_evidence
+from quicksplat_ns.render import Disks
+from quicksplat_ns.render.exposure import exposures_of
+from quicksplat_ns.scene import NO_SURFACE, Scene, mesh_scene
+from quicksplat_ns.settings import Settings
+from quicksplat_ns.sparse import Voxels
+
+__all__ = ["Progress", "Reconstruction", "Scene", "mesh_scene", "reconstruct", "reconstruct_steps"]
+
+_REFINEMENTS = {"anchored": refine.refine_anchored, "published": refine.refine_published}
+
+
+@dataclass(frozen=True)
+class Reconstruction:
+    scene: Scene
+    mesh: Mesh  # in the input's frame and units
+    seconds: dict[str, float]  # by stage, and their "total"
+
+
+@dataclass(frozen=True)
+class Progress:
+    stage: str  # that has just run
+    done: float  # 0..1
+    scene: Scene | None  # the latest
+    seconds: dict[str, float]
+    mesh: Mesh | None  # only at the end
+
+
+def reconstruct(capture: Capture, settings: Settings | None = None) -> Reconstruction:
+    """Photos to mesh, on a GPU if there is one. Raises QuickSplatError if it finds no surface."""
+    settings, device = settings or Settings(), backend.default_device()
+    priors = load_priors(settings.priors, device)
+    for progress in reconstruct_steps(capture.to(device), settings, priors):
+        last = progress
+    assert last.scene is not None
+    assert last.mesh is not None
+    return Reconstruction(last.scene, last.mesh, last.seconds)
+
+
+def most_steps(settings: Settings) -> int:
+    """The most times that `reconstruct_steps` yields."""
+    return 4 + settings.steps + (0 if settings.refinement == "none" else refine.REPORTS)
+
+
+def reconstruct_steps(
+    capture: Capture, settings: Settings, priors: Priors | None
+) -> Iterator[Progress]:
+    """The same on the capture's device, pausing between stages. The pauses are not timed."""
+    seconds: dict[str, float] = {}
+    started = time.perf_counter()
+    for count, (stage, scene, mesh) in enumerate(_stages(capture, settings, priors), 1):
+        backend.synchronize(capture.device)
+        seconds[stage] = seconds.get(stage, 0) + time.perf_counter() - started
+        done = count / most_steps(settings) if mesh is None else 1.0
+        yield Progress(stage, done, scene, seconds | {"total": sum(seconds.values())}, mesh)
+        started = time.perf_counter()
+
+
+@torch.no_grad()
+def _stages(
+    capture: Capture, settings: Settings, priors: Priors | None
+) -> Iterator[tuple[str, Scene | None, Mesh | None]]:
+    capture = in_working_unit(capture, settings.metres_per_unit)
+    if settings.correct_poses:
+        cameras = stereo.correct_poses(capture.views, capture.points)
+        capture = replace(capture, views=replace(capture.views, cameras=cameras))
+    yield "poses", None, None
+
+    capture, evidence = measure(capture, settings.stereo)
+    yield "stereo", None, None
+
+    for stage, disks, voxels in _surfaces(evidence, settings, priors):
+        if len(disks) == 0:
+            raise QuickSplatError(NO_SURFACE)
+        support = ask(disks.positions, evidence.sure, VOXEL).near
+        gains = support.new_ones(len(capture.views), 3)
+        coordinates, cameras = voxels.coordinates.int(), capture.views.cameras
+        scene = Scene(disks, support, coordinates, cameras, gains, capture.input_to_world)
+        yield stage, scene, None
+
+    scene = replace(scene, exposures=exposures_of(scene.disks, capture.views))
+    yield "mesh", scene, mesh_scene(scene, capture.views)
+
+
+def _surfaces(
+    evidence: Evidence, settings: Settings, priors: Priors | None
+) -> Iterator[tuple[str, Disks, Voxels]]:
+    """Ever better disks, each time with the stage that made them and their voxels."""
+    if priors is None:
+        disks = disks_on_evidence(evidence)
+        voxels = Voxels.around(disks.positions, VOXEL)[0]
+        yield "control", disks, voxels
+    else:
+        if len(evidence.seeds[0]) == 0:
+            raise QuickSplatError(NO_SURFACE)
+        scaffold, _ = priors.start(evidence)
+        disks, voxels = priors.decoder(scaffold), scaffold.voxels
+        yield "initializer", disks, voxels
+
+        views = evidence.views[evidence.views.cameras.spread(gradient.MOST_VIEWS)]
+        views = views.shrunk_to(gradient.PIXELS)
+        for step in range(settings.steps):
+            signal = gradient.photo_gradient(priors.decoder, scaffold, views)
+            scaffold, _ = priors.step(scaffold, signal, evidence, step)
+            disks, voxels = priors.decoder(scaffold), scaffold.voxels
+            yield "steps", disks, voxels
+
+    if settings.refinement != "none":
+        for refined in _REFINEMENTS[settings.refinement](disks, evidence, settings.seed):
+            yield "refinement", refined, voxels
+
+
+def in_working_unit(capture: Capture, metres_per_unit: float | None = None) -> Capture:
+    """Centred on the cameras, and in metres if they are known, or else sized by typical depth."""
+    if metres_per_unit is None:
+        scale = frames.TYPICAL_DEPTH / stereo.typical_depth(capture.views, capture.points)
+    else:
+        scale = metres_per_unit / capture.input_to_world.scale
+    return capture.moved(frames.sized(capture.views.cameras, scale))
+
+
+def measure(capture: Capture, use_stereo: bool = True) -> tuple[Capture, Evidence]:
+    """The evidence of a capture in the working unit; both come back level."""
+    if use_stereo:
+        depths = stereo.estimate_depth(capture.views, capture.points)
+        fine, coarse = depths.fine, depths.coarse
+    else:
+        fine = coarse = DepthMaps.unknown(capture.views.cameras)
+    turn = frames.levelled(fine)
+    capture = capture.moved(turn)
+    return capture, Evidence(capture.views, fine.moved(turn), coarse.moved(turn), capture.points)

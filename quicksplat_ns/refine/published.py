@@ -1,0 +1,31 @@
+"""Refinement as QuickSplat publishes it: colour alone, one view a step."""
+
+from collections.abc import Iterator
+
+from torch import Tensor
+
+from quicksplat_ns.evidence.facts import Evidence
+from quicksplat_ns.refine.descent import Schedule, descend
+from quicksplat_ns.render import Disks, render
+from quicksplat_ns.render.losses import photo_loss
+
+SCHEDULE = Schedule(
+    steps=2000,
+    views=1,
+    position=1.6e-4,
+    rotation=1e-3,
+    log_scale=5e-3,
+    opacity_logit=5e-2,
+    colour=2.5e-3 * 0.2821,  # the paper's rate is for the first spherical harmonic
+)
+
+
+def refine_published(disks: Disks, evidence: Evidence, seed: int) -> Iterator[Disks]:
+    def objective(disks: Disks, batch: Tensor) -> Tensor:
+        views = evidence.views[batch]
+        rendering = render(disks, views.cameras)
+        on_white = rendering.colour + (1 - rendering.alpha[..., None])
+        weight = None if views.masks is None else views.masks.float()
+        return photo_loss(on_white, views.photos / 255, weight)
+
+    return descend(disks, objective, len(evidence.views), SCHEDULE, seed)

@@ -1,0 +1,96 @@
+"""Training examples: generated rooms, measured by the product's own stereo, varied at each draw."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from scipy.spatial.transform import Rotation
+from torch import Tensor
+
+from quicksplat_ns.capture import DepthMaps, Points, Similarity, Views
+from quicksplat_ns.capture.frames import FARTHEST
+from quicksplat_ns.evidence.facts import Evidence
+from quicksplat_ns.priors import gradient
+from quicksplat_ns.reconstruct import in_working_unit, measure
+from quicksplat_ns.rooms import Flaws, generate_room
+from quicksplat_ns.training.surface import Surface
+
+FIRST_SEED = 1_000_000  # rooms below this are never trained on, so they can judge the weights
+_TRUTH_SIDE = 240
+_FEWEST_VIEWS = 10
+
+
+@dataclass(frozen=True)
+class Example:
+    """Evidence and truth, view for view, in the working frame."""
+
+    evidence: Evidence
+    truth: DepthMaps
+    normals: Tensor  # [V, H, W, 3] float16, at the truth's pixels, in each camera's frame
+
+    @staticmethod
+    def generate(seed: int, views: int, width: int, device: torch.device) -> Example:
+        random = np.random.default_rng(seed)
+        height = round(width * random.choice([9 / 16, 2 / 3, 3 / 4]) / 2) * 2
+        views = round(views * random.uniform(0.5, 1.5))
+        room = generate_room(
+            seed, views=views, width=width, height=height, device=device, flaws=Flaws.random(seed)
+        )
+        capture, evidence = measure(in_working_unit(room.capture))
+        evidence = replace(evidence, views=evidence.views.shrunk_to(gradient.PIXELS))
+
+        truth = room.truth.thinned(_TRUTH_SIDE).moved(capture.input_to_world).within(FARTHEST)
+        normals = room.normals[room.truth.thinning(_TRUTH_SIDE)].flatten(1, 2)
+        normals = (normals @ room.truth.cameras.rotations).view(*truth.depth.shape, 3)
+        return Example(evidence, truth, normals.half())
+
+    def varied(self, random: np.random.Generator) -> Example:
+        """Some of the views, in another frame, and at times without stereo or without points."""
+        evidence, count = self.evidence, len(self.truth)
+        kept = (
+            count
+            if random.random() < 0.5
+            else random.integers(min(_FEWEST_VIEWS, count), count + 1)
+        )
+        first = random.integers(count - kept + 1)
+        some = slice(first, first + kept)
+
+        lacking = random.choice(["nothing", "stereo", "points"], p=[0.8, 0.1, 0.1])
+        # Only stereo can level a room well.
+        move = _random_frame(random, tilt=6.0 if lacking == "stereo" else 0.7)
+        views = evidence.views[some]
+        views = replace(views, cameras=views.cameras.moved(move))
+        keep = slice(0 if lacking == "points" else None)
+        points = Points(move.apply(evidence.points.positions[keep]), evidence.points.colours[keep])
+        if lacking == "stereo":
+            fine = coarse = DepthMaps.unknown(views.cameras)
+        else:
+            fine, coarse = evidence.fine[some].moved(move), evidence.coarse[some].moved(move)
+        truth = self.truth[some].moved(move)
+        return Example(Evidence(views, fine, coarse, points), truth, self.normals[some])
+
+    def surface(self) -> Surface:
+        cameras, hit = self.truth.cameras, self.truth.depth > 0
+        normals = self.normals.flatten(1, 2).float() @ cameras.world_to_camera[:, :, :3]
+        samples = torch.cat(
+            [cameras.unproject(self.truth.depth), normals.view_as(self.normals)], -1
+        )
+        return Surface(*samples[hit].split(3, dim=1))
+
+    def targets(self, chosen: Tensor) -> tuple[Views, DepthMaps]:
+        """Those photos at their true cameras, and their true depth on the same pixels."""
+        views, truth = self.evidence.views[chosen], self.truth[chosen]
+        photos = views.resized(truth.cameras.width, truth.cameras.height).photos
+        return Views(truth.cameras, photos), truth
+
+
+def _random_frame(random: np.random.Generator, tilt: float) -> Similarity:
+    """As a real working frame may be: its unit, up and wall directions are all estimates."""
+    yaw = 90 * random.integers(4) + (
+        random.normal() if random.random() < 0.7 else 90 * random.random()
+    )
+    turn = Rotation.from_euler("zxy", [yaw, *random.normal(0, tilt, 2)], degrees=True)
+    scale = float(np.exp(random.uniform(-0.35, 0.2)))
+    return Similarity.of(turn.as_matrix(), scale, random.uniform(-1, 1, 3))

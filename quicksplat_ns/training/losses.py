@@ -1,0 +1,76 @@
+"""What the networks are trained to make small."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from quicksplat_ns.capture import DepthMaps, Views
+from quicksplat_ns.priors.gradient import DISTORTION_WEIGHT
+from quicksplat_ns.priors.scaffold import Scaffold
+from quicksplat_ns.render import Disks, render
+from quicksplat_ns.render.exposure import appearance_loss
+from quicksplat_ns.sparse.unet import Occupancy
+from quicksplat_ns.training.surface import Surface
+
+_TOLERANCE = 0.03  # errors count as log(1 + error / this), so that hopeless ones do not rule
+_HOLE = math.log1p(0.4 / _TOLERANCE)  # a hole is as bad as a surface 40 cm off
+
+WEIGHTS = {
+    "occupancy": 4.0,
+    "distance": 0.7,
+    "normal": 0.7,
+    "depth": 0.7,
+    "median": 0.5,
+    "colour": 2.0,
+    "distortion": DISTORTION_WEIGHT,
+}
+
+
+def total(losses: dict[str, Tensor]) -> Tensor:
+    return torch.stack([WEIGHTS[name] * loss for name, loss in losses.items()]).sum()
+
+
+def voxel_losses(
+    scaffold: Scaffold, occupancies: list[Occupancy], surface: Surface
+) -> dict[str, Tensor]:
+    """In 3D. Occupancy is not balanced by class: its odds must be honest to serve as opacity."""
+    occupancy = [
+        F.binary_cross_entropy_with_logits(
+            level.logits, surface.holds(level.voxels, level.stride).float()
+        )
+        for level in occupancies
+    ]
+    points = scaffold.points
+    nearest, normals = surface.nearest(points.detach())
+    flatness = normals.norm(dim=1)
+    distances = ((points - nearest) * F.normalize(normals, dim=1)).sum(1)
+    count = flatness.sum().clamp(min=1)
+    return {
+        "occupancy": (torch.stack(occupancy).mean() + occupancy[-1]) / 2,
+        "distance": (flatness * _error(distances)).sum() / count,
+        "normal": (normals - flatness[:, None] * scaffold.normals)
+        .square()
+        .sum(1)
+        .add(1e-3)
+        .sqrt()
+        .sum()
+        / count,
+    }
+
+
+def rendering_losses(disks: Disks, views: Views, truth: DepthMaps) -> dict[str, Tensor]:
+    rendering = render(disks, views.cameras)
+    alpha, median = rendering.alpha, rendering.median_depth
+    depth = alpha * _error(rendering.depth - truth.depth) + (1 - alpha) * _HOLE
+    return {
+        "depth": torch.where(truth.depth > 0, depth, alpha * _HOLE).mean(),
+        "median": (_error(median - truth.depth) * (median > 0) * truth.confidence).mean(),
+        "colour": appearance_loss(rendering, views),
+        "distortion": rendering.distortion.mean(),
+    }
+
+
+def _error(difference: Tensor) -> Tensor:
+    return torch.log1p(difference.abs() / _TOLERANCE)
