@@ -1,0 +1,52 @@
+"""Everything that a seed decides about a room, before any pixel is made."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from quicksplat_ns.rooms import clutter
+from quicksplat_ns.rooms.dice import Dice
+from quicksplat_ns.rooms.furnish import furnish
+from quicksplat_ns.rooms.lighting import Lamps, place_lamps
+from quicksplat_ns.rooms.parts import Parts
+from quicksplat_ns.rooms.paths import SHARES, CameraPath, PathKind, lay_path
+from quicksplat_ns.rooms.plan import draw_plan
+from quicksplat_ns.rooms.shell import build_shell
+
+ELBOW_ROOM = 0.15  # nothing is nearer than this to the path, in metres
+LEAST_WIDTH = {"tour": 3.4, "orbit": 3.8, "scan": 3.0}  # of a room that such a path fits in
+
+
+@dataclass(frozen=True)
+class Layout:
+    shapes: np.ndarray  # [S, 18], as `Solids` takes them
+    materials: np.ndarray  # [S, 12], the fields of `Material`
+    figure: Parts  # someone who may walk by, standing at the origin of that frame
+    lamps: Lamps
+    path: CameraPath
+
+
+def lay_out(seed: int, kind: PathKind | None) -> Layout:
+    dice, parts = Dice(seed), Parts()
+    drawn = dice.choices(list(SHARES), list(SHARES.values()))[0]
+    kind = kind or drawn
+    spaces = draw_plan(dice, parts, LEAST_WIDTH.get(kind, 0))
+    path = lay_path(dice, spaces, kind)
+    for space in spaces:
+        build_shell(dice, space, is_main=space is spaces[0])
+    furnish(dice, spaces[0], dice.uniform(0.9 if kind == "tour" else 0.35, 1.7))
+    for space in spaces[1:]:
+        furnish(dice, space, 0.5)
+    shapes, materials = parts.tables()
+    kept = _out_of_the_way(shapes, path.positions)
+    figure = Parts([], *spaces[0].middle())
+    clutter.person(dice, figure.at(0, 0, 0, dice.angle()))
+    return Layout(shapes[kept], materials[kept], figure, place_lamps(dice, spaces), path)
+
+
+def _out_of_the_way(shapes: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    """Leaves, lamps and open doors reach beyond the floor that was set aside for them."""
+    axes = shapes[:, 3:12].reshape(-1, 3, 3)
+    local = (axes.reshape(-1, 3) @ positions.T).reshape(len(shapes), 3, -1)
+    local -= axes @ shapes[:, :3, None]
+    return (np.abs(local) > shapes[:, 12:15, None] + ELBOW_ROOM).any(1).all(1)
