@@ -71,9 +71,11 @@ def test_without_photos_only_the_colours_are_missing(device):
     maps, photos = noise()
     points = torch.randn(100, 3)
     expected = twin.ask(points, maps, 0.4, photos)
+    votes = ask(points.to(device), maps.to(device), 0.4)
+    torch.testing.assert_close(votes.weight.cpu(), expected.colour_weight)
     for sums in (expected.colour_weight, expected.colour, expected.colour_squared):
         sums.zero_()
-    assert_same(ask(points.to(device), maps.to(device), 0.4), expected)
+    assert_same(votes, expected)
 
 
 def test_no_points_and_no_views(device):

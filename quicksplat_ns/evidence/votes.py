@@ -35,6 +35,11 @@ class Votes:
     colour: Tensor  # [N, 3] w * rgb, in 0..1
     colour_squared: Tensor  # w * |rgb|^2
 
+    @property
+    def weight(self) -> Tensor:
+        """The sum of w, with or without photos."""
+        return self.near + DOUBTFUL_WEIGHT * (self.seen - self.free - self.hidden - self.near)
+
     def __add__(self, other: Votes) -> Votes:
         """The votes of two sets of views on the same points."""
         return Votes(*(getattr(self, f.name) + getattr(other, f.name) for f in fields(self)))

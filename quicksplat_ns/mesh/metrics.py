@@ -15,9 +15,9 @@ from quicksplat_ns.mesh.triangles import Mesh
 from quicksplat_ns.sparse import Voxels, mean_by_row
 
 SAMPLES = 500_000
-JUDGED_BEHIND = 0.3
-MATCH = 0.05
-TRUE_SPACING = 0.025
+JUDGED_BEHIND = 0.3  # how far behind the true surface a sample still counts
+MATCH = 0.05  # the threshold of the F-score
+TRUE_SPACING = 0.025  # of the points that are taken from the maps
 
 
 def score_mesh(mesh: Mesh, truth: DepthMaps, true_points: Tensor | None = None) -> dict[str, float]:

@@ -15,16 +15,17 @@ from quicksplat_ns.errors import QuickSplatError
 from quicksplat_ns.mesh.raster import Hits, cast
 from quicksplat_ns.mesh.triangles import Mesh
 
-_AMBIENT = 0.3
+_AMBIENT = 0.36
 # Towards each light in the camera's frame, times its strength: upper left, and a weak one right.
-_LIGHTS = ((-0.3, -0.38, -0.33), (0.16, 0.02, -0.16))
+_LIGHTS = ((-0.24, -0.27, -0.3), (0.14, 0.1, -0.24))
 _PANEL = 900, 700  # the width and the greatest height of each half of an overview
 _SUPERSAMPLING = 2
 _ELEVATION = math.radians(50)
 _TURN = math.radians(30)  # away from facing the long wall squarely
 _DISTANCE = 3.5  # in radii of the room
 _STRAYS = 0.002  # the share of vertices that may fall off each side of the frame
-_BORDER = 0.06
+_BORDER = 0.06  # of the width
+_FRAMING_FACES = 50_000
 
 
 def picture(mesh: Mesh, cameras: Cameras, coloured: bool = False) -> Tensor:
@@ -53,11 +54,10 @@ def overview(mesh: Mesh) -> Tensor:
     mesh = mesh.to("cpu")
     vertices = (mesh.vertices - mesh.vertices.median(dim=0).values).float()
     mesh = replace(mesh, vertices=vertices)
-    normals = mesh.vertex_normals()
-    camera = _camera_above(mesh, normals)
+    camera = _camera_above(mesh)
     hits = cast(mesh, camera, cull_backs=True)
     open_air = _openness(hits, camera)
-    grey = _shade(hits.interpolate(mesh.faces, normals), camera) * open_air
+    grey = _shade(hits.interpolate(mesh.faces, mesh.vertex_normals()), camera) * open_air
     colour = hits.interpolate(mesh.faces, mesh.colours) / 255 * (0.7 + 0.4 * grey)
     both = torch.cat([_on_white(colour, hits), _on_white(grey, hits)], dim=2)
     return _to_bytes(F.avg_pool2d(both[0].permute(2, 0, 1), _SUPERSAMPLING).permute(1, 2, 0))
@@ -82,10 +82,11 @@ def _openness(hits: Hits, camera: Cameras) -> Tensor:
     return (1 - 0.35 * torch.tanh(sunk.clamp(min=0)))[None, ..., None]
 
 
-def _camera_above(mesh: Mesh, normals: Tensor) -> Cameras:
+def _camera_above(mesh: Mesh) -> Cameras:
     """Looks down at the corner that shows the most wall, and frames what faces it."""
-    step = max(1, len(normals) // 100_000)
-    points, normals = mesh.vertices[::step], normals[::step]
+    some = replace(mesh, faces=mesh.faces[:: 1 + len(mesh.faces) // _FRAMING_FACES])
+    points = some.vertices[some.faces.flatten()]
+    normals = F.normalize(some.area_vectors(), dim=-1, eps=1e-30).repeat_interleave(3, dim=0)
     # Walls at right angles agree on four times their heading.
     square = float((torch.complex(normals[:, 0], normals[:, 1]) ** 4).sum().angle()) / 4
     headings = square + _TURN + torch.arange(4) * math.pi / 2
@@ -102,7 +103,7 @@ def _camera_above(mesh: Mesh, normals: Tensor) -> Cameras:
     eye = (low + high) / 2 - forward * _DISTANCE * (high - low).norm() / 2
     local = (points - eye) @ rotation
     facing = ((points - eye) * normals).sum(-1) < 0
-    local = local[facing] if facing.sum() >= 3 else local
+    local = local[facing] if facing.any() else local
     low, high = (local[:, :2] / local[:, 2:]).quantile(shares, dim=0)
     size = torch.tensor(_PANEL) * _SUPERSAMPLING
     margin = 2 * _BORDER * size[0]

@@ -38,11 +38,12 @@ def sphere_depth(cameras, centre, radius):
     return torch.where(depth > 0, depth, 0)
 
 
-def room_depth(cameras, low, high):
-    """Of a box, from inside."""
+def box_depth(cameras, low, high):
+    """From inside or outside."""
     origins, directions = world_rays(cameras)
-    walls = torch.where(directions > 0, torch.as_tensor(high), torch.as_tensor(low))
-    return ((walls - origins) / directions).abs().amin(-1)
+    planes = torch.stack([(torch.as_tensor(side) - origins) / directions for side in (low, high)])
+    enter, leave = planes.amin(0).amax(-1), planes.amax(0).amin(-1)
+    return torch.where(enter < leave, torch.where(enter > 0, enter, leave), 0).clamp(min=0)
 
 
 def nearest(first, second):
