@@ -114,7 +114,7 @@ def _cast(
                 best, nearest = tl.where(closer, t, best), tl.where(closer, candidate, nearest)
                 slope = gx * ux + gy * uy + gz * uz
                 seeking = seeking & (arrived == 0) & (slope < 0)
-                t = tl.where(seeking, t - gap / tl.minimum(slope, -1e-12), t)
+                t -= tl.where(seeking, gap, 0.0) / tl.minimum(slope, -1e-12)
                 seeking = seeking & (t <= end)
                 steps += 1
         node = tl.where(touched & (node < leaf_count), 2 * node, tl.load(skips + node))

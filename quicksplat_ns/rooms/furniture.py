@@ -1,4 +1,4 @@
-"""Things that stand on the floor. Each is built to a given size, with `mess` things a square metre."""
+"""Furniture, built to a given size, with `mess` small things to a square metre on top."""
 
 import math
 from collections.abc import Callable

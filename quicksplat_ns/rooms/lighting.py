@@ -100,7 +100,7 @@ class Light:
         return Light(lamps, probes, spacing, corners, key, new(lamps.tint)[:, None])
 
     def soft(self, points: Tensor, normals: Tensor) -> tuple[Tensor, Tensor]:
-        """The light [3, N] that falls on surfaces, and its flow: where it comes from, how strongly."""
+        """The light [3, N] that falls on surfaces, and its flow: a vector towards its source."""
         low, high = self.corners
         grid = (points + self.spacing * normals - low) * (2 / (high - low)) - 1
         sampled = F.grid_sample(

@@ -129,13 +129,11 @@ class _Figure:
         start, stop = max(first, self.views.start), min(first + len(depth), self.views.stop)
         if start < stop:
             seen, own = (
-                self.scene.view(self.cameras[start:stop]),
+                self.scene.view(self.cameras[start:stop], smooth=False),
                 slice(start - first, stop - first),
             )
             covers = (seen.solid >= 0) & ((seen.distance < depth[own]) | (depth[own] == 0))
-            # Its outline was smoothed against the sky, which is not what lies behind it.
-            colour = seen.radiance.clamp(max=1)
-            radiance[:, own] = torch.where(covers, colour, radiance[:, own])
+            radiance[:, own] = torch.where(covers, seen.radiance, radiance[:, own])
             apparent[own] *= ~covers
 
 

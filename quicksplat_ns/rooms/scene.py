@@ -86,8 +86,7 @@ class Scene:
         radiance = torch.where(hit, albedo * light + gloss * shine, self.light.lamps.sky)
 
         apparent = distance.clone()
-        if travelled is None:
-            shiny = (hit & (mirror > 0)).nonzero()[:, 0]
+        if travelled is None and len(shiny := (hit & (mirror > 0)).nonzero()[:, 0]):
             beyond = self.trace(
                 Rays(lifted[:, shiny], reflected[:, shiny], spread), distance[shiny]
             )

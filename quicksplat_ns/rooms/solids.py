@@ -5,7 +5,7 @@ frame, it is where |max(|p| - (half - radii), 0) / radii| <= 1. Tiny radii give 
 a cylinder, three an ellipsoid. The left side is convex along a ray, so Newton's method, started
 where the ray enters the box, reaches the first hit from outside and never steps over it.
 
-Vectors are stored [3, N] throughout rendering, which torch handles several times faster than [N, 3].
+Vectors are stored [3, N] throughout rendering, which torch handles faster than [N, 3].
 """
 
 from __future__ import annotations
