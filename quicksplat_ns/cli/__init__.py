@@ -1,0 +1,1 @@
+"""The `quicksplat` command: what Nerfstudio has no command for."""

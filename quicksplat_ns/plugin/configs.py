@@ -1,0 +1,114 @@
+"""The classes that a run's `config.yml` names. Saved runs need this module and these names to stay.
+
+Each overrides `setup` in place of naming a `_target`, which would be saved by its module path too.
+"""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import tyro
+from nerfstudio.configs.base_config import LocalWriterConfig, LoggingConfig, ViewerConfig
+from nerfstudio.data.datamanagers.full_images_datamanager import FullImageDatamanagerConfig
+from nerfstudio.engine.trainer import TrainerConfig
+from nerfstudio.models.base_model import ModelConfig
+from nerfstudio.pipelines.base_pipeline import VanillaPipelineConfig
+
+from quicksplat_ns.errors import QuickSplatError
+from quicksplat_ns.plugin.console import plain_failures
+from quicksplat_ns.plugin.patches import LOOPBACK
+from quicksplat_ns.settings import Settings
+
+if TYPE_CHECKING:
+    from quicksplat_ns.plugin.model import QuickSplatModel
+    from quicksplat_ns.plugin.pipeline import QuickSplatPipeline
+    from quicksplat_ns.plugin.trainer import QuickSplatTrainer
+    from quicksplat_ns.readers import CaptureDataManager
+
+
+@dataclass
+class QuickSplatModelConfig(Settings, ModelConfig):
+    """How to reconstruct."""
+
+    enable_collider: tyro.conf.Suppress[bool] = False
+    sh_degree: ClassVar[int] = 0  # read by the splat exporter: colours do not vary with direction
+
+    def setup(self, **kwargs: Any) -> QuickSplatModel:
+        from quicksplat_ns.plugin.model import QuickSplatModel
+
+        return QuickSplatModel(self, **kwargs)
+
+
+@dataclass
+class QuickSplatDataManagerConfig(FullImageDatamanagerConfig):
+    """How to read the capture."""
+
+    def setup(self, **kwargs: Any) -> CaptureDataManager:
+        from quicksplat_ns.readers import CaptureDataManager
+
+        return CaptureDataManager(self, **kwargs)
+
+
+@dataclass
+class QuickSplatPipelineConfig(VanillaPipelineConfig):
+    datamanager: QuickSplatDataManagerConfig = field(default_factory=QuickSplatDataManagerConfig)
+    model: QuickSplatModelConfig = field(default_factory=QuickSplatModelConfig)
+
+    def setup(self, **kwargs: Any) -> QuickSplatPipeline:
+        from quicksplat_ns.plugin.pipeline import QuickSplatPipeline
+
+        with plain_failures():
+            return QuickSplatPipeline(self, **kwargs)
+
+
+@dataclass
+class QuickSplatTrainerConfig(TrainerConfig):
+    """Posed photos of a room to a mesh."""
+
+    pipeline: QuickSplatPipelineConfig = field(default_factory=QuickSplatPipelineConfig)
+    viewer: ViewerConfig = field(
+        default_factory=lambda: ViewerConfig(websocket_host=LOOPBACK, quit_on_train_completion=True)
+    )
+    logging: LoggingConfig = field(
+        default_factory=lambda: LoggingConfig(local_writer=LocalWriterConfig(), profiler="none")
+    )
+    optimizers: dict[str, Any] = field(default_factory=dict)
+    max_num_iterations: int = 1
+    """Has no effect: the length of a run follows from the model's settings."""
+    # A run is a few long steps, with one checkpoint at the end and no evaluation on the way.
+    steps_per_save: tyro.conf.Suppress[int] = 0
+    steps_per_eval_batch: tyro.conf.Suppress[int] = 0
+    steps_per_eval_image: tyro.conf.Suppress[int] = 0
+    steps_per_eval_all_images: tyro.conf.Suppress[int] = 0
+
+    def print_to_terminal(self) -> None:
+        """Prints nothing: it would be pages, and it is all in `config.yml`."""
+
+    def save_config(self) -> None:
+        """Saves whole paths, so that the run opens from any directory."""
+        with plain_failures():
+            self._check()
+            manager = self.pipeline.datamanager
+            data = Path(os.path.abspath(manager.data or manager.dataparser.data))
+            self.data = manager.data = manager.dataparser.data = data
+            self.output_dir = Path(os.path.abspath(self.output_dir))
+            try:
+                super().save_config()
+            except OSError as error:
+                raise QuickSplatError(
+                    f"Cannot write the run: {error}. Set --output-dir."
+                ) from error
+
+    def _check(self) -> None:
+        if self.machine.num_devices * self.machine.num_machines != 1:
+            raise QuickSplatError("A run uses one device. Leave --machine.num-devices at 1.")
+        if self.load_dir or self.load_checkpoint:
+            raise QuickSplatError("A saved run cannot be resumed. Start a new one.")
+
+    def setup(self, **kwargs: Any) -> QuickSplatTrainer:
+        from quicksplat_ns.plugin.trainer import QuickSplatTrainer
+
+        return QuickSplatTrainer(self, **kwargs)

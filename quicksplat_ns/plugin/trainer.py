@@ -1,0 +1,85 @@
+"""Runs a reconstruction as Nerfstudio's training loop, a step of the method to an iteration."""
+
+from typing import Any
+
+import torch
+from nerfstudio.engine.trainer import Trainer
+from rich import progress as bars
+from torch import Tensor
+
+from quicksplat_ns.mesh import write_mesh
+from quicksplat_ns.plugin.configs import QuickSplatTrainerConfig
+from quicksplat_ns.plugin.console import CONSOLE, plain_failures
+from quicksplat_ns.plugin.report import describe, make_report, print_summary, write_report
+from quicksplat_ns.reconstruct import most_steps
+
+
+class QuickSplatTrainer(Trainer):
+    def __init__(self, config: QuickSplatTrainerConfig, **kwargs: Any) -> None:
+        if config.machine.device_type != "cuda" or not torch.cuda.is_available():
+            config.machine.device_type = "cpu"
+        config.max_num_iterations = most_steps(config.pipeline.model)
+        # ns-train turns this on. Our shapes differ with each scene, so the search never pays.
+        torch.backends.cudnn.benchmark = False
+        super().__init__(config, **kwargs)
+
+    def setup(self, test_mode: str = "val") -> None:
+        with plain_failures():
+            super().setup(test_mode)
+            self.capture = self.pipeline.datamanager.capture()
+            self.steps = self.pipeline.model.reconstruct(self.capture)
+        CONSOLE.print(f"Reconstructing on {self.device} from {describe(self.capture)}.")
+        if self.viewer_state is not None:
+            CONSOLE.print(*self.viewer_state.viewer_info)
+
+    def train(self) -> None:
+        columns = bars.SpinnerColumn(), bars.BarColumn(), bars.TaskProgressColumn()
+        self.bar = bars.Progress(
+            *columns,
+            bars.TimeElapsedColumn(),
+            "{task.description}",
+            console=CONSOLE,
+            transient=True,
+            disable=not CONSOLE.is_terminal,
+        )
+        self.task = self.bar.add_task("", total=1.0)
+        with plain_failures():
+            with self.bar:
+                super().train()
+            self._finish()
+        if not self.config.viewer.quit_on_train_completion:
+            self._train_complete_viewer()
+        # The interpreter aborts if it exits while a viewer's thread is rendering.
+        self.train_lock.acquire()
+
+    def train_iteration(self, step: int) -> tuple[Tensor, dict[str, Tensor], dict[str, Tensor]]:
+        self.progress = progress = next(self.steps)
+        self.stop_training = progress.mesh is not None
+        if not CONSOLE.is_terminal and progress.stage != self.bar.tasks[0].description:
+            CONSOLE.print(f"{progress.done:4.0%} {progress.stage}")  # a log has no bar
+        self.bar.update(self.task, completed=progress.done, description=progress.stage)
+        return torch.zeros(()), {}, {}
+
+    def _update_viewer_state(self, step: int) -> None:
+        """Shows each step, where Nerfstudio would wait for dozens."""
+        if self.viewer_state is not None:
+            self.viewer_state.update_step(step)
+            self.viewer_state._trigger_rerender()
+
+    def _check_viewer_warnings(self) -> None:
+        """Nerfstudio's note on how to evaluate during training does not apply."""
+
+    def _load_checkpoint(self) -> None:
+        """A run always starts from the photos."""
+
+    def _after_train(self) -> None:
+        self.training_state = "completed"
+
+    def _finish(self) -> None:
+        mesh = self.progress.mesh
+        assert mesh is not None
+        report = make_report(self.config, self.pipeline, self.capture, mesh, self.progress.seconds)
+        self.save_checkpoint(self.step)
+        write_mesh(mesh, self.base_dir / "mesh.ply")
+        write_report(self.base_dir / "report.json", report)
+        print_summary(report, self.base_dir)
