@@ -1,0 +1,61 @@
+"""From disks and cameras to each tile's list of records, nearest first."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from quicksplat_ns import backend
+from quicksplat_ns.render.formulas import RECORD, TILE
+
+Size = tuple[int, int]  # width, height
+
+
+@dataclass(frozen=True)
+class Bins:
+    """P pairs of a view and a disk that it may see, listed in E entries over the tiles."""
+
+    pairs: Tensor  # [P] int64, rising: view * N + disk
+    records: Tensor  # [P, RECORD], as laid out in `project_formulas`
+    entries: Tensor  # [E] int32 rows of `records`, by view, tile row, tile column and depth
+    starts: Tensor  # [tiles + 1] int64: where each tile's entries begin
+
+
+def tile_grid(size: Size) -> Size:
+    """Columns and rows of tiles in a view."""
+    return -(-size[0] // TILE), -(-size[1] // TILE)
+
+
+def bin_disks(disks: tuple[Tensor, ...], cameras: tuple[Tensor, Tensor], size: Size) -> Bins:
+    """Takes contiguous float32 attributes of disks, and (world_to_camera, intrinsics).
+
+    The host waits for the device twice, to learn P and E.
+    """
+    like, views = disks[0], len(cameras[0])
+    kernels = backend.kernels("quicksplat_ns.render.project", like.device)
+    grid = tile_grid(size)
+    tiles = views * grid[0] * grid[1]
+
+    seen = like.new_empty((views, len(like)), dtype=torch.bool)
+    kernels.cull(disks, cameras, size, seen)
+    pairs = seen.view(-1).nonzero().view(-1)
+
+    records = like.new_empty((len(pairs), RECORD))
+    boxes = like.new_empty((len(pairs), 3), dtype=torch.int32)  # first column, first row, columns
+    counts = like.new_empty(len(pairs), dtype=torch.int32)
+    kernels.project(disks, cameras, size, pairs, records, boxes, counts)
+
+    # Pairs are far fewer than entries. Sorting them by depth leaves the entries a short key.
+    # Positive floats order as their bits do, and integers sort faster.
+    order = records[:, 8].view(torch.int32).sort(stable=True).indices
+    ends = counts.index_select(0, order).cumsum(0)
+    total = int(ends[-1]) if len(pairs) else 0
+    key_type = torch.int16 if tiles < 2**15 else torch.int32
+    keys = like.new_empty(total, dtype=key_type)
+    owners = like.new_empty(total, dtype=torch.int32)
+    # A tile of the box that the disk misses gets the key `tiles`, and sorts past every list.
+    kernels.list_tiles(pairs, records, boxes, order, ends, len(like), grid, tiles, keys, owners)
+
+    keys, order = keys.sort(stable=True)
+    starts = torch.searchsorted(keys, torch.arange(tiles + 1, dtype=key_type, device=like.device))
+    return Bins(pairs, records, owners.index_select(0, order), starts)

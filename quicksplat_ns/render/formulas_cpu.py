@@ -1,0 +1,63 @@
+"""The formulas as numba functions."""
+
+import inspect
+import math
+import zlib
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+import numba
+import numpy as np
+from torch import Tensor
+
+from quicksplat_ns.render import blend_formulas, formulas, project_formulas
+
+# All of fast-math but the promise of finite numbers: a disk with a NaN must fail to be in view.
+OPTIONS = {"fastmath": {"nsz", "arcp", "contract", "afn", "reassoc"}, "error_model": "numpy"}
+inlined = numba.njit(forceinline=True, **OPTIONS)
+
+EXP_FLOOR, EXP_MIDDLE, EIGHTH = np.float32(-6), np.float32(-2), np.float32(1 / 8)
+EXP_SERIES = tuple(np.float32(math.exp(EXP_MIDDLE / 8) / math.factorial(k)) for k in range(8))
+
+
+@inlined
+def _exp(x: float) -> float:
+    """exp on -6..0, where alphas lie. Unlike a call to libm, a polynomial vectorises."""
+    t, c = ((x if x > EXP_FLOOR else EXP_FLOOR) - EXP_MIDDLE) * EIGHTH, EXP_SERIES
+    y = c[0] + t * (
+        c[1] + t * (c[2] + t * (c[3] + t * (c[4] + t * (c[5] + t * (c[6] + t * c[7])))))
+    )
+    y *= y
+    y *= y
+    return y * y
+
+
+_ops = ModuleType("ops")
+vars(_ops).update(
+    where=inlined(lambda condition, a, b: a if condition else b),
+    minimum=inlined(lambda a, b: a if a < b else b),
+    maximum=inlined(lambda a, b: a if a > b else b),
+    abs=abs,
+    floor=np.floor,
+    sqrt=math.sqrt,
+    log=math.log,
+    exp=_exp,
+)
+_MODULES = (project_formulas, blend_formulas)
+projection, blending = (formulas.compiled(m, inlined, np.float32, ops=_ops) for m in _MODULES)
+_SOURCE = "".join(map(inspect.getsource, (*_MODULES, formulas, inspect.getmodule(_exp.py_func))))
+
+
+def kernel(function: Callable) -> Callable:
+    """Compile a threaded function. It is called with tensors, and sees them as arrays."""
+    # numba's cache watches only the function's own file, so name it after the formulas too.
+    function.__qualname__ += f"_{zlib.crc32(_SOURCE.encode()):x}"
+    threaded = numba.njit(parallel=True, cache=True, **OPTIONS)(function)
+
+    def as_arrays(value: Any) -> Any:
+        if isinstance(value, tuple):
+            return tuple(map(as_arrays, value))
+        return value.detach().numpy() if isinstance(value, Tensor) else value
+
+    return lambda *arguments: threaded(*as_arrays(arguments))

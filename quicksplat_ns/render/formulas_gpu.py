@@ -1,0 +1,27 @@
+"""The formulas as Triton functions."""
+
+import triton
+import triton.language as tl
+
+from quicksplat_ns.render import blend_formulas, formulas, project_formulas
+
+TILE = tl.constexpr(formulas.TILE)
+RECORD = tl.constexpr(formulas.RECORD)
+
+
+@triton.jit
+def row(table: tl.tensor, index: tl.tensor, width: tl.constexpr) -> tuple:
+    """Row `index` of a contiguous table, as a tuple."""
+    start = table + index.to(tl.int64) * width
+    values = (tl.load(start),)
+    for column in tl.static_range(1, width):
+        values = values + (tl.load(start + column),)  # noqa: RUF005 (Triton has no starred items)
+    return values
+
+
+# The compiler takes only constexpr globals, and the interpreter cannot multiply one by a block.
+_constant = tl.constexpr if isinstance(row, triton.JITFunction) else float
+projection, blending = (
+    formulas.compiled(module, triton.jit, _constant, ops=tl, Real=tl.tensor, Reals=tl.tensor)
+    for module in (project_formulas, blend_formulas)
+)
