@@ -1,6 +1,7 @@
 """Depth from posed photos, and the correction of their poses."""
 
 from quicksplat_ns.stereo.depth import Stereo, estimate_depth
+from quicksplat_ns.stereo.poses import correct_poses
 from quicksplat_ns.stereo.scale import typical_depth
 
-__all__ = ["Stereo", "estimate_depth", "typical_depth"]
+__all__ = ["Stereo", "correct_poses", "estimate_depth", "typical_depth"]
