@@ -12,6 +12,7 @@ from plyfile import PlyData
 from scipy.spatial import cKDTree
 from scipy.spatial.transform import Rotation
 
+from quicksplat_ns.errors import QuickSplatError
 from quicksplat_ns.rooms import Flaws, PathKind, generate_room, save_room
 from quicksplat_ns.rooms.layout import lay_out
 from quicksplat_ns.rooms.solids import Solids
@@ -75,6 +76,12 @@ def test_a_seed_repeats_exactly_and_another_differs():
     assert not torch.equal(first.truth.depth, other.truth.depth)
 
 
+@pytest.mark.parametrize(("seed", "views"), [(-1, 4), (0, 0)])
+def test_impossible_requests_are_refused(seed, views):
+    with pytest.raises(QuickSplatError, match="A room needs"):
+        generate_room(seed, views=views)
+
+
 def test_given_cameras_are_off_by_the_stated_amounts():
     room = tour(Flaws(position_error=0.02, rotation_error=0.5), width=16, height=12)
     given, true = room.capture.views.cameras, room.truth.cameras
@@ -84,9 +91,19 @@ def test_given_cameras_are_off_by_the_stated_amounts():
     assert np.degrees(np.sqrt(np.mean(turns**2))) == pytest.approx(0.5, 0.01)
 
 
-@pytest.mark.parametrize("flaw", ["exposure", "blur", "noise", "rolling_shutter", "vignetting"])
-def test_each_flaw_of_the_photos_shows_in_them(perfect, flaw):
-    strength = {"blur": 2, "noise": 0.02, "rolling_shutter": 3}.get(flaw, 0.4)
+@pytest.mark.parametrize(
+    ("flaw", "strength"),
+    [
+        ("exposure", 0.4),
+        ("blur", 2),
+        ("noise", 0.02),
+        ("rolling_shutter", 3),
+        ("distortion", 6),
+        ("harshness", 0.5),
+        ("vignetting", 0.4),
+    ],
+)
+def test_each_flaw_of_the_photos_shows_in_them(perfect, flaw, strength):
     room = tour(replace(Flaws.none(), **{flaw: strength}))
     change = room.capture.views.photos.float() - perfect.capture.views.photos
 

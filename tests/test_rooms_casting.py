@@ -95,7 +95,7 @@ def test_a_mirror_shows_what_is_behind_the_camera_at_the_depth_of_its_glass():
 
     seen = scene.view(Cameras.from_poses(*pose, torch.tensor([[16.0, 16, 8, 6]]), 16, 12))
 
-    glass = seen.solid == 0
+    glass = seen.mirrors
     assert glass[0, :, 4:12].all()
     assert (seen.distance[~glass] == 0).all()
     np.testing.assert_allclose(seen.distance[glass], 2, atol=1e-4)

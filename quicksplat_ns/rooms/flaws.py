@@ -32,10 +32,14 @@ class Flaws:
     """Typical swing of exposure between photos, in stops. White balance swings a little with it."""
     blur: float = 0.4
     """Typical deviation of the blur from lens and motion, in pixels. A few photos get far more."""
-    noise: float = 0.006
+    noise: float = 0.004
     """Deviation of the sensor's noise, as a share of white."""
     rolling_shutter: float = 0.2
     """Typical shift of the top and bottom rows, in pixels."""
+    distortion: float = 0.0
+    """How far calibration leaves the corners out of place, in pixels, outwards or (below 0) in."""
+    harshness: float = 0.0
+    """Contrast and sharpening that the camera adds, up to 1."""
     vignetting: float = 0.15
     """Share of the light that is lost in the corners."""
     figure: float = 0.0
@@ -58,9 +62,11 @@ class Flaws:
             position_error=0.015 * pose * dice.uniform(0.6, 1),
             rotation_error=0.4 * pose * dice.uniform(0.6, 1),
             exposure=dice.uniform(0, 0.6) * dice.chance(0.8),
-            blur=dice.scale(0.2, 1.0),
-            noise=dice.scale(0.0015, 0.016),
+            blur=dice.scale(0.17, 0.9),
+            noise=dice.scale(0.001, 0.011),
             rolling_shutter=dice.scale(0.1, 1.0) * dice.chance(0.6),
+            distortion=dice.side() * dice.scale(0.1, 1.5) * dice.chance(0.5),
+            harshness=dice.random() * dice.chance(0.65),
             vignetting=dice.uniform(0, 0.45),
             figure=dice.uniform(0.05, 0.25) * dice.chance(0.12),
             point_error=dice.scale(0.1, 0.7),
@@ -102,18 +108,25 @@ def develop(radiance: Tensor, motion: Tensor, flaws: Flaws, generator: torch.Gen
     scale = max(width, height) / REFERENCE_WIDTH
     x, y = ((torch.arange(n, device=motion.device) + 0.5) * (2 / n) - 1 for n in (width, height))
     y = y[:, None]
-    image = radiance * (1 - flaws.vignetting * (x * x + y * y) / 2)
-    if flaws.rolling_shutter:
+    outwards = (x * x + y * y) / 2  # 1 in the corners
+    image = radiance * (1 - flaws.vignetting * outwards)
+    if flaws.rolling_shutter or flaws.distortion:
         dx, dy = (motion * (2 * scale * flaws.rolling_shutter)).T[:, :, None, None]
-        grid = torch.stack(torch.broadcast_tensors(x + y * dx / width, y + y * dy / height), -1)
+        zoom = 1 - outwards * (2 * scale * flaws.distortion / math.hypot(width, height))
+        grid = torch.stack([zoom * x + y * dx / width, zoom * y + y * dy / height], dim=-1)
         image = F.grid_sample(image, grid, padding_mode="border", align_corners=False)
     if flaws.blur:
         image = _blurred(image, motion, scale * flaws.blur)
     rolled = KNEE + (1 - KNEE) * torch.tanh((image - KNEE) / (1 - KNEE))
     image = torch.where(image > KNEE, rolled, image).clamp(min=1e-6) ** (1 / GAMMA)
+    if flaws.harshness:
+        image = torch.lerp(image, image * image * (3 - 2 * image), flaws.harshness)
+        around = F.avg_pool2d(image, 3, 1, 1, count_include_pad=False)
+        image = image + 0.6 * flaws.harshness * (image - around)
+    # Demosaicing and compression leave noise that is mostly grey, and alike in nearby pixels.
     grain = torch.randn(image.shape, generator=generator, device=image.device)
-    # Demosaicing leaves most of a pixel's noise common to its colours.
-    image = image + flaws.noise * (0.5 * grain + 0.37 * grain.sum(1, keepdim=True))
+    grey = grain.sum(1, keepdim=True)
+    image = image + flaws.noise * (0.4 * grain + 0.2 * grey + 0.9 * F.avg_pool2d(grey, 3, 1, 1))
     return (255 * image).round().clamp(0, 255).byte().permute(0, 2, 3, 1).contiguous()
 
 

@@ -37,7 +37,7 @@ def furnish(dice: Dice, space: Space, fullness: float) -> None:
         )
         corner, turn = 2.0 * dice.chance(0.2), (space.walls[0].frame.yaw, 0, 0)
         space.parts.solid((x, y, 0), extent, materials.fabric(dice), (corner, corner, 0), turn)
-    for _ in range(int(sum(wall.length for wall in space.walls) * dice.scale(0.2, 1.1))):
+    for _ in range(int(sum(wall.length for wall in space.walls) * dice.scale(0.25, 1.5))):
         _hang_on_wall(dice, space, mess)
     for _ in range(dice.randint(0, 2 + int(space.area / 12))):
         _hang_from_ceiling(dice, space)
@@ -77,7 +77,7 @@ def _seat(dice: Dice, space: Space, table: Parts, size: Triple) -> None:
 
 def _hang_on_wall(dice: Dice, space: Space, mess: float) -> None:
     wall, kind = space.any_wall(dice), dice.random()
-    width = dice.uniform(0.08, 0.25) if kind < 0.2 else dice.scale(0.3, 1.5)
+    width = dice.uniform(0.08, 0.25) if kind < 0.2 else dice.triangular(0.25, 1.6, 0.5)
     if (start := wall.take(dice, width)) is None:
         return
     height = min(width * dice.scale(0.6, 1.6), 1.5)
@@ -85,7 +85,7 @@ def _hang_on_wall(dice: Dice, space: Space, mess: float) -> None:
     floor = wall.frame.at(start + width / 2, 0)
     at, edge = floor.at(0, 0, level), materials.panel(dice)
     if kind < 0.2:  # a switch, a socket or a note
-        base = 0, 0, dice.choice([0.3, 1.1, level])
+        base = 0.0, 0.0, dice.choice([0.3, 1.1, level])
         floor.box(base, (width, dice.scale(0.01, 0.1), height), materials.goods(dice), 0.005)
     elif kind < 0.38:  # a poster
         at.box(ORIGIN, (width, 0.006, height), materials.picture(dice, width))
@@ -95,7 +95,7 @@ def _hang_on_wall(dice: Dice, space: Space, mess: float) -> None:
         size = width - 2 * border, 0.066, height - 2 * border
         at.box((0, 0, border), size, materials.polished(dice, materials.picture(dice, width)))
     elif kind < 0.66:
-        height = dice.uniform(0.6, 1.6)
+        height = dice.uniform(0.6, 1.75)
         at = floor.at(0, 0, dice.uniform(1.8, 2.1) - height)
         at.box(ORIGIN, (width, 0.03, height), edge)
         at.box((0, 0, 0.02), (width - 0.04, 0.036, height - 0.04), materials.MIRROR)

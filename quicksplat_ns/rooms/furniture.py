@@ -82,7 +82,7 @@ def table(dice: Dice, at: Parts, size: Triple, mess: float) -> None:
     if kind < 0.2:
         at.cylinder(ORIGIN, dice.uniform(0.05, 0.2), height - thick, support)
         at.cylinder(ORIGIN, 0.6 * min(width, depth), 0.03, support)
-        width, depth = 0.7 * width, 0.7 * depth
+        width, depth = 0.8 * width, 0.8 * depth
     elif kind < 0.4:
         for side in (-1, 1):
             at.box((side * (width / 2 - 0.03), 0, 0), (0.03, depth - 0.04, height - thick), support)

@@ -25,6 +25,7 @@ class Material(NamedTuple):
 
 
 MIRROR = Material(0.02, 0.02, 0.02, mirror=0.9)
+MIRROR_LIKE = 0.5  # a surface that reflects more than this passes for what it shows
 
 
 def _linear(hue: float, saturation: float, value: float) -> Colour:
@@ -128,9 +129,9 @@ def metal(dice: Dice) -> Material:
 
 def picture(dice: Dice, size: float) -> Material:
     if dice.chance(0.3):
-        return patterned(dice, pale(dice), Pattern.PRINT, max(size, 0.3), 0.45, 0.1)
+        return patterned(dice, pale(dice), Pattern.PRINT, max(size, 0.3), 0.6, 0.1)
     colour = _linear(dice.random(), dice.uniform(0, 0.4), dice.uniform(0.4, 0.7))
-    return patterned(dice, colour, Pattern.PICTURE, 1.6 * size, 0.75, 0.7)
+    return patterned(dice, colour, Pattern.PICTURE, 1.6 * size, 1.0, 0.6)
 
 
 def screen(dice: Dice, size: float) -> Material:

@@ -110,6 +110,7 @@ def _tour(dice: Dice, spaces: list[Space]) -> Course:
     bearings = dice.angle() + dice.side() * 0.96 * math.tau * PROGRESS
     radii = (dice.uniform(0.35, 0.5) * room.sight(middle, bearings)).clip(max=1.5)
     track = _indoors(room, _ring(middle, gaussian_filter1d(radii, 10, mode="wrap"), bearings))
+    room.keep_clear(np.array([[*middle, 1.1]]), 1.0)
     nod = 0.12 * np.sin(3 * math.tau * PROGRESS + dice.angle())
     yaws = bearings + math.pi + dice.spread(0.3)
     return _held(dice, track, 1.4), yaws, dice.uniform(0.15, 0.3) + nod
@@ -137,11 +138,11 @@ def _walk(dice: Dice, spaces: list[Space]) -> Course:
     track = np.stack([np.interp(PROGRESS * length, along, c) for c in np.array(stops).T], axis=1)
     track = gaussian_filter1d(track, 3, axis=0, mode="nearest")
     # The gaze wanders, and turns away from a wall that comes close.
-    keys = np.linspace(0, SAMPLES - 1, 4 + int(0.6 * length)).astype(int)
+    keys = np.linspace(0, SAMPLES - 1, 4 + int(dice.uniform(0.5, 1.3) * length)).astype(int)
     x, y = room.middle() - track[0]
     yaws, drift = [math.atan2(y, x) + dice.spread(0.8)], dice.spread(0.5)
     for key in keys[1:]:
-        options = yaws[-1] + np.array([drift + dice.spread(0.5 + 0.1 * i) for i in range(8)])
+        options = yaws[-1] + np.array([drift + dice.spread(0.7 + 0.1 * i) for i in range(8)])
         yaws.append(
             options[room.sight(track[key], options).clip(max=dice.uniform(1.2, 2.5)).argmax()]
         )
@@ -149,18 +150,19 @@ def _walk(dice: Dice, spaces: list[Space]) -> Course:
     return (
         _held(dice, track),
         gaze,
-        dice.uniform(0, 0.5) + dice.uniform(0.05, 0.25) * _sway(dice, 4),
+        dice.uniform(0, 0.5) + dice.uniform(0.05, 0.3) * _sway(dice, 6),
     )
 
 
 def _pan(dice: Dice, spaces: list[Space]) -> Course:
     room = spaces[0]
     centre = room.spot(dice, dice.uniform(0.8, 2.0))
+    options = np.array([dice.angle() for _ in range(8)])
+    ahead = options[room.sight(centre, options).argmax()]
     if dice.chance(0.6):
-        yaws = dice.angle() + dice.side() * dice.uniform(2.5, 6.5) * PROGRESS
+        yaws = ahead + dice.side() * dice.uniform(2.5, 6.5) * (PROGRESS - 0.5)
     else:
-        options = np.array([dice.angle() for _ in range(4)])
-        yaws = options[room.sight(centre, options).argmax()] + dice.uniform(0.4, 1) * _sway(dice, 2)
+        yaws = ahead + dice.uniform(0.4, 1) * _sway(dice, 3)
     drift = dice.uniform(0.2, 0.9) * np.stack([_sway(dice, 2), _sway(dice, 2)], axis=1)
     track = _indoors(room, _ring(centre, dice.uniform(0.15, 0.5), yaws) + drift)
     return (
@@ -182,10 +184,10 @@ def _scan(dice: Dice, spaces: list[Space]) -> Course:
             break
     else:
         return _orbit(dice, spaces)
-    kind.build(dice, subject, size, dice.uniform(10, 30))
-    across = dice.uniform(0.25, 0.9) * np.sin(dice.uniform(4, 12) * PROGRESS + dice.angle())
-    out = depth / 2 + dice.uniform(0.45, 0.9) + 0.3 * (height > 1) + 0.12 * _sway(dice, 3)
-    aims = across * dice.uniform(0, 1) + 0.25 * width * _sway(dice, 3)
+    kind.build(dice, subject, size, dice.uniform(10, 36))
+    across = dice.uniform(0.25, 0.9) * np.sin(dice.uniform(5, 20) * PROGRESS + dice.angle())
+    out = depth / 2 + dice.uniform(0.1, 0.8) + 0.6 * (height > 1) + 0.12 * _sway(dice, 3)
+    aims = across * dice.uniform(0, 1) + 0.25 * width * _sway(dice, 5)
     track = np.array([subject.point(x, y, 0)[:2] for x, y in zip(across, out, strict=True)])
     targets = np.array([subject.point(x, 0, min(height, 1.1)) for x in aims])
     targets[:, 2] += 0.12 * _sway(dice, 3)
@@ -199,8 +201,8 @@ def _orbit(dice: Dice, spaces: list[Space]) -> Course:
     size, subject = kind.size(dice), room.parts.at(middle[0], middle[1], 0, dice.angle())
     room.claim(subject, *size)
     kind.build(dice, subject, size, dice.choice([0, 0, 15]))
-    bearings = dice.angle() + dice.side() * dice.uniform(3, 6.5) * PROGRESS
-    track = _indoors(room, _ring(middle, dice.uniform(1, 1.8) + 0.15 * _sway(dice, 3), bearings))
+    bearings = dice.angle() + dice.side() * dice.uniform(3, 7) * PROGRESS
+    track = _indoors(room, _ring(middle, dice.uniform(0.9, 1.7) + 0.15 * _sway(dice, 3), bearings))
     targets = subject.point(0, 0, size[2] / 2) + 0.12 * np.stack([_sway(dice, 4) for _ in "xyz"], 1)
     return _watching(room, _held(dice, track), targets)
 

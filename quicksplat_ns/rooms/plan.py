@@ -86,6 +86,11 @@ class Space:
         off_centre = np.linalg.norm(self.cells - self.outline.mean(0), axis=-1)
         return self.cells.reshape(-1, 2)[np.argmax(self.margin - 0.2 * off_centre)]
 
+    def is_outermost(self, wall: Wall) -> bool:
+        """What stands behind such a wall meets neither the room nor what is behind another."""
+        inward = np.array([-math.sin(wall.frame.yaw), math.cos(wall.frame.yaw)])
+        return bool(((self.outline - (wall.frame.x, wall.frame.y)) @ inward).min() > -1e-6)
+
     def any_wall(self, dice: Dice) -> Wall:
         return dice.choices(self.walls, [wall.length for wall in self.walls])[0]
 
@@ -119,10 +124,7 @@ def draw_plan(dice: Dice, parts: Parts, least_width: float) -> list[Space]:
     main = Space(parts, _outline(dice, least_width), height, dice.uniform(0.12, 0.3))
     spaces = [main]
     for wall in dice.sample(main.walls, len(main.walls)):
-        inward = np.array([-math.sin(wall.frame.yaw), math.cos(wall.frame.yaw)])
-        # Rooms behind the outermost walls can overlap neither the main room nor each other.
-        outermost = ((main.outline - (wall.frame.x, wall.frame.y)) @ inward).min() > -1e-6
-        if outermost and wall.length > 2 and len(spaces) < 3 and dice.chance(0.3):
+        if main.is_outermost(wall) and wall.length > 2 and len(spaces) < 3 and dice.chance(0.3):
             spaces.append(_next_room(dice, main, wall))
         else:
             _pierce(dice, wall, height)

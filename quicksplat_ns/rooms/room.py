@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from quicksplat_ns.capture import Cameras, Capture, DepthMaps, Views
+from quicksplat_ns.errors import QuickSplatError
 from quicksplat_ns.rooms.flaws import Flaws, develop, draw_gains, draw_motion, misplace
 from quicksplat_ns.rooms.layout import Layout, lay_out
 from quicksplat_ns.rooms.lighting import Light
@@ -28,6 +29,7 @@ class Room:
     capture: Capture  # all that a reconstruction may see: its cameras and points are slightly off
     truth: DepthMaps  # true cameras; what stands still, at pixel centres; a mirror is its glass
     normals: Tensor  # [V, H, W, 3] of the truth, in the world, facing the camera; 0 for the sky
+    mirrors: Tensor  # [V, H, W] bool: the pixels that show a mirror's glass
     held_out: Views  # flawless photos from between the others, with true cameras
     held_out_truth: DepthMaps
 
@@ -36,6 +38,7 @@ class _Shots(NamedTuple):
     photos: Tensor  # [V, H, W, 3] uint8
     depth: Tensor  # [V, H, W]
     normals: Tensor  # [V, H, W, 3]
+    mirrors: Tensor  # [V, H, W] bool
     apparent: Tensor  # [V, H, W]: where a matcher would put each pixel; 0 on what moves
     corners: Tensor  # [V, H, W]
 
@@ -55,8 +58,11 @@ def generate_room(
 
     The seed and the kind alone decide the room and the path. More views lie closer together on it.
     """
+    if seed < 0 or views < 1:
+        raise QuickSplatError("A room needs a seed of 0 or more, and at least one view.")
     device, flaws = torch.device(device), flaws or Flaws()
     layout, rng = lay_out(seed, path), np.random.default_rng(seed)
+    mid_tone, share = rng.uniform(0.14, 0.42), rng.uniform(0.15, 0.7)  # share: of corners matched
     generator = torch.Generator(device).manual_seed(seed)
     solids = Solids.of(layout.shapes, device)
     scene = Scene(
@@ -69,9 +75,8 @@ def generate_room(
     true, extra = every[:views].to(device), every[views:].to(device)
 
     brightness = _meter(scene, true)
-    exposure = rng.uniform(0.14, 0.36) / np.exp(np.log(brightness).mean())
+    exposure = mid_tone / np.exp(np.log(brightness).mean())
     gains, motion = exposure * draw_gains(brightness, flaws, rng), draw_motion(views, rng)
-    share = rng.uniform(0.15, 0.7)
     figure = _Figure(layout, scene, true, flaws.figure, rng) if flaws.figure else None
     shots = _shoot(scene, true, gains, motion, flaws, figure, generator)
     points = triangulate(true, shots.photos, shots.corners, shots.apparent, flaws, share, generator)
@@ -82,6 +87,7 @@ def generate_room(
         Capture(Views(given, shots.photos), points),
         DepthMaps.certain(true, shots.depth),
         shots.normals,
+        shots.mirrors,
         Views(extra, tests.photos),
         DepthMaps.certain(extra, tests.depth),
     )
@@ -149,6 +155,7 @@ def _shoot(
     shape, like = (len(cameras), cameras.height, cameras.width), scene.materials
     photos, normals = like.new_empty(*shape, 3, dtype=torch.uint8), like.new_empty(*shape, 3)
     depth, apparent, corners = (like.new_empty(shape) for _ in range(3))
+    mirrors = like.new_empty(shape, dtype=torch.bool)
     step = max(PIXELS_AT_ONCE[cameras.device.type] // (cameras.width * cameras.height), 1)
     for first in range(0, len(cameras), step):
         some = slice(first, first + step)
@@ -159,4 +166,5 @@ def _shoot(
         photos[some] = develop(exposed, like.new_tensor(motion[some]), flaws, generator)
         depth[some], normals[some] = seen.distance, seen.normals.permute(1, 2, 3, 0)
         apparent[some], corners[some] = seen.apparent, find_corners(photos[some], flaws)
-    return _Shots(photos, depth, normals, apparent, corners)
+        mirrors[some] = seen.mirrors
+    return _Shots(photos, depth, normals, mirrors, apparent, corners)

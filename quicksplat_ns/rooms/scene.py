@@ -11,6 +11,7 @@ from torch import Tensor
 from quicksplat_ns.capture import Cameras
 from quicksplat_ns.rooms import textures
 from quicksplat_ns.rooms.lighting import Light
+from quicksplat_ns.rooms.materials import MIRROR_LIKE
 from quicksplat_ns.rooms.solids import Solids, columns, dot, unit
 
 LIFT = 2e-3  # rays leave a surface from this far above it, in metres
@@ -32,6 +33,7 @@ class Sight(NamedTuple):
     distance: Tensor  # [N]; 0 where nothing is hit
     apparent: Tensor  # [N]: the same, but on to what a mirror shows
     solid: Tensor  # [N]; -1 where nothing is hit
+    mirrors: Tensor  # [N] bool
 
 
 @dataclass(frozen=True)
@@ -85,7 +87,7 @@ class Scene:
         shine = _highlight(flow, reflected, shininess / 3) + _highlight(sharp, reflected, shininess)
         radiance = torch.where(hit, albedo * light + gloss * shine, self.light.lamps.sky)
 
-        apparent = distance.clone()
+        apparent, mirrors = distance.clone(), hit & (mirror > MIRROR_LIKE)
         if travelled is None and len(shiny := (hit & (mirror > 0)).nonzero()[:, 0]):
             beyond = self.trace(
                 Rays(lifted[:, shiny], reflected[:, shiny], spread), distance[shiny]
@@ -93,8 +95,8 @@ class Scene:
             share = mirror[shiny]
             share = (share * (1 + 3 * (1 - facing[shiny]) ** 4)).clamp(max=0.9)  # more when grazing
             radiance[:, shiny] = torch.lerp(radiance[:, shiny], beyond.radiance, share)
-            apparent[shiny] += beyond.distance * (mirror[shiny] > 0.5)
-        return Sight(radiance, normals * hit, distance, apparent, solid)
+            apparent[shiny] += beyond.distance * mirrors[shiny]
+        return Sight(radiance, normals * hit, distance, apparent, solid, mirrors)
 
 
 def _albedo(looks: Tensor, uv: Tensor, footprint: Tensor) -> Tensor:

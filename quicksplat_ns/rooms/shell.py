@@ -25,7 +25,7 @@ def build_shell(dice: Dice, space: Space, is_main: bool) -> None:
     for i, wall in list(enumerate(space.walls))[0 if is_main else 1 :]:
         own = materials.wall(dice) if dice.chance(0.15) else paint
         start, stop = -overhang[i], wall.length + overhang[(i + 1) % len(overhang)]
-        solid = []
+        solid: list[tuple[float, float, float, float]] = []  # left, right, bottom, top
         for gap in sorted(wall.openings):
             solid += [(start, gap.start, 0, space.height), (gap.start, gap.end, 0, gap.bottom)]
             solid.append((gap.start, gap.end, gap.top, space.height))
@@ -141,6 +141,11 @@ def _structure(dice: Dice, space: Space, paint: Material) -> None:
             frame.solid((0, 0, 0), (width, width, space.height), paint, (radius, radius, 0))
     if dice.chance(0.15):
         _stairs(dice, space)
+    for wall in filter(space.is_outermost, space.walls):
+        if any(gap.kind == "window" for gap in wall.openings) and dice.chance(0.3):
+            sunlit = materials.floor(dice)._replace(glow=dice.scale(1, 8), mirror=0)
+            base = wall.length / 2, -dice.uniform(1.5, 5), -1
+            wall.frame.box(base, (wall.length, 0.2, dice.uniform(2, 5)), sunlit)  # across the yard
 
 
 def _stairs(dice: Dice, space: Space) -> None:
