@@ -11,7 +11,16 @@ and its outputs are
     10 mean inverse depth, which only the backward pass reads
 """
 
-from quicksplat_ns.render.formulas import LOW_PASS, MIN_ALPHA, NEAR, Real, Reals, ops
+from quicksplat_ns.render.formulas import (
+    LOW_PASS,
+    MIN_ALPHA,
+    NEAR,
+    Real,
+    Reals,
+    fade,
+    ops,
+    reciprocal,
+)
 
 # numba would widen to float64 at a bare literal, and halve the lanes of its vectors.
 ZERO, HALF, ONE, TWO = 0.0, 0.5, 1.0, 2.0
@@ -29,15 +38,15 @@ def meet(r: Reals, x: Real, y: Real, unfinished: Real) -> Reals:
     dx, dy = x - r[0], y - r[1]
     u, v = r[2] * dx + r[3] * dy, r[4] * dx + r[5] * dy
     w = ops.maximum(ONE - r[6] * u - r[7] * v, TINY)
-    stretch = ONE / w
+    stretch = reciprocal(w)
     on_disk = (u * u + v * v) * (stretch * stretch)
     on_blob = LOW_PASS * (dx * dx + dy * dy)
     hit = (on_disk < MAX_HIT) & (w * NEAR < r[8])
     sharp = hit & (on_disk < on_blob)
-    density = ops.exp(r[9] - HALF * ops.where(sharp, on_disk, on_blob))
+    density = fade(r[9] - HALF * ops.where(sharp, on_disk, on_blob))
     density = ops.where(unfinished & (density >= MIN_ALPHA), density, ZERO)
     stretch = ops.where(hit, stretch, ONE)
-    inverse = ops.where(hit, w, ONE) * (ONE / r[8])
+    inverse = ops.where(hit, w, ONE) * reciprocal(r[8])
     workings = dx, dy, u, v, stretch, on_disk, hit, sharp, density
     return ops.minimum(density, MAX_ALPHA), r[8] * stretch, inverse, workings
 
@@ -107,7 +116,7 @@ def blend_backward(
     behind = behind - weight * value
 
     # As in 2DGS, the gradient passes the clamp at MAX_ALPHA.
-    g_log = density * (clear * value - behind / (ONE - alpha))
+    g_log = density * (clear * value - behind * reciprocal(ONE - alpha))
     g_depth = weight * (worth[6] - TWO * pull * inverse * inverse)
     g_depth = g_depth + ops.where((clear > HALF) & (after <= HALF), worth[10], ZERO)
     g_disk = ops.where(sharp, g_log, ZERO)

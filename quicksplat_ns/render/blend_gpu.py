@@ -1,18 +1,21 @@
 """Blending in Triton. One warp serves a few neighbouring tiles, each with its own list.
 
-Blocks are shaped [pixels of a lane, tiles of the warp, lanes of a tile]. With several tiles to a
-warp, a lane sums more of a record's gradient in its own registers, and one round of shuffles, one
-of loads and one atomic serve several records.
+Every block holds one number for each lane, and a lane's several pixels are the items of a tuple.
+Blocks of more dimensions let the compiler move values between layouts, through shared memory, in
+the innermost loop. With several tiles to a warp, a lane sums more of a record's gradient in its own
+registers, and one round of loads, of shuffles and of atomics serves several records.
 """
+
+# ruff: noqa: RUF005 (Triton can add tuples, but has no starred items)
 
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from quicksplat_ns.render.formulas_gpu import RECORD, TILE, blending, row
+from quicksplat_ns.render.formulas_gpu import RECORD, TILE, blending
 
 FORWARD_TILES = 2  # to a warp
-BACKWARD_TILES = 2
+BACKWARD_TILES = 2  # at least 2, so that a tile has no more lanes than a record has floats
 CHECK_EVERY = tl.constexpr(4)  # entries between looks at whether the tiles are opaque
 WARP = tl.constexpr(32)
 SKIP = tl.constexpr(2.0)  # a cutoff above any transmittance, for a tile whose list has run out
@@ -20,23 +23,45 @@ SKIP = tl.constexpr(2.0)  # a cutoff above any transmittance, for a tile whose l
 
 @triton.jit
 def _locate(tiles: tl.tensor, width: tl.tensor, height: tl.tensor, GROUP: tl.constexpr) -> tuple:
-    """This warp's tiles, and their pixels' centres, offsets in the images and being inside them."""
+    """Each lane's tile and x; then y, offset in the images, and being inside them, by pixel."""
     LANES: tl.constexpr = WARP // GROUP
-    tile = tl.program_id(0) * GROUP + tl.arange(0, GROUP)[None, :, None]
-    lane = tl.arange(0, LANES)[None, None, :]
+    tile = tl.program_id(0) * GROUP + tl.arange(0, WARP) // LANES
+    lane = tl.arange(0, WARP) % LANES
     columns, rows = tl.cdiv(width, TILE), tl.cdiv(height, TILE)
+    first_row = (tile // (columns * rows)).to(tl.int64) * height
     # A lane's pixels share a column, so what depends on x alone is worked out once.
     x = tile % columns * TILE + lane % TILE
-    y = tile // columns % rows * TILE + lane // TILE
-    y = y + tl.arange(0, TILE * TILE // LANES)[:, None, None] * (LANES // TILE)
-    pixel = ((tile // (columns * rows)).to(tl.int64) * height + y) * width + x
-    inside = (tile < tiles) & (x < width) & (y < height)
-    return tile, x.to(tl.float32) + 0.5, y.to(tl.float32) + 0.5, pixel, inside
+    ys, pixels, inside = (), (), ()
+    for step in tl.static_range(0, TILE, LANES // TILE):
+        y = tile // columns % rows * TILE + lane // TILE + step
+        ys = ys + (y.to(tl.float32) + 0.5,)
+        pixels = pixels + ((first_row + y) * width + x,)
+        inside = inside + ((tile < tiles) & (x < width) & (y < height),)
+    return tile, x.to(tl.float32) + 0.5, ys, pixels, inside
 
 
 @triton.jit
-def _largest(block: tl.tensor) -> tl.tensor:
-    return tl.max(tl.max(tl.max(block, 0), 1), 0)
+def _record(records: tl.tensor, pair: tl.tensor) -> tuple:
+    """Each lane's record, in 16-byte loads."""
+    start = records + pair.to(tl.int64)[:, None] * RECORD + tl.arange(0, 4)[None, :]
+    values = ()
+    for first in tl.static_range(0, RECORD, 4):
+        even, odd = tl.split(tl.reshape(tl.load(start + first), [WARP, 2, 2]))
+        a, c = tl.split(even)
+        b, d = tl.split(odd)
+        values = values + (a, b, c, d)
+    return values
+
+
+@triton.jit
+def _places(images: tl.tensor, pixel: tl.tensor) -> tuple:
+    """Where a pixel's outputs lie, in the order of `blend_formulas`."""
+    colour, alpha, depth, median, normals, distortion = images
+    c, n = colour + pixel * 3, normals + pixel * 3
+    return (
+        c, c + 1, c + 2, alpha + pixel, depth + pixel, median + pixel,
+        n, n + 1, n + 2, distortion + pixel,
+    )  # fmt: skip
 
 
 @triton.jit(do_not_specialize=["tiles", "width", "height"])
@@ -46,32 +71,37 @@ def _blend(
     normals: tl.tensor, distortion: tl.tensor, inverse: tl.tensor,
     cutoff: tl.tensor, tiles: tl.tensor, width: tl.tensor, height: tl.tensor, GROUP: tl.constexpr,
 ) -> None:  # fmt: skip
-    tile, x, y, pixel, inside = _locate(tiles, width, height, GROUP)
+    tile, x, ys, pixels, inside = _locate(tiles, width, height, GROUP)
     start = tl.load(starts + tl.minimum(tile, tiles))
     count = (tl.load(starts + tl.minimum(tile + 1, tiles)) - start).to(tl.int32)
     listed = entries + start
-    clear = tl.where(inside, 1.0, 0.0)
-    o = tl.zeros_like(clear)
-    state = (clear, o, o, o, o, o, o, o, o, o, o)
+    o = tl.zeros([WARP], tl.float32)
+    states = [(tl.where(real, 1.0, o), o, o, o, o, o, o, o, o, o, o) for real in inside]
     k = 0
+    longest = tl.max(count, 0)
     pair = tl.load(listed, mask=count > 0, other=0)
-    while _largest(tl.where(k < count, state[0], 0.0)) > cutoff:
-        for _step in tl.static_range(CHECK_EVERY):
-            record = row(records, pair, RECORD)
-            pair = tl.load(listed + k + 1, mask=k + 1 < count, other=0)
-            state = blending.blend(state, record, x, y, tl.where(k < count, cutoff, SKIP))
-            k += 1
+    while k < longest:
+        record = _record(records, pair)
+        pair = tl.load(listed + k + 1, mask=k + 1 < count, other=0)
+        limit = tl.where(k < count, cutoff, SKIP)
+        blended = ()
+        for i in tl.static_range(len(ys)):
+            blended = blended + (blending.blend(states[i], record, x, ys[i], limit),)
+        states = blended
+        k += 1
+        if k % CHECK_EVERY == 0:
+            clearest = o
+            for i in tl.static_range(len(ys)):
+                clearest = tl.maximum(clearest, states[i][0])
+            longest = tl.max(tl.where(clearest > cutoff, count, 0), 0)
     tl.store(used + tile, tl.minimum(k, count), mask=tile < tiles)
 
-    out = blending.finish(state)
-    for channel in tl.static_range(3):
-        tl.store(colour + pixel * 3 + channel, out[channel], mask=inside)
-        tl.store(normals + pixel * 3 + channel, out[6 + channel], mask=inside)
-    tl.store(alpha + pixel, out[3], mask=inside)
-    tl.store(depth + pixel, out[4], mask=inside)
-    tl.store(median + pixel, out[5], mask=inside)
-    tl.store(distortion + pixel, out[9], mask=inside)
-    tl.store(inverse + pixel, out[10], mask=inside)
+    for i in tl.static_range(len(ys)):
+        out = blending.finish(states[i])
+        places = _places((colour, alpha, depth, median, normals, distortion), pixels[i])
+        for j in tl.static_range(len(places)):
+            tl.store(places[j], out[j], mask=inside[i])
+        tl.store(inverse + pixels[i], out[10], mask=inside[i])
 
 
 def blend(
@@ -86,13 +116,31 @@ def blend(
 
 @triton.jit
 def _read(images: tl.tensor, pixel: tl.tensor, inside: tl.tensor) -> tuple:
-    colour, alpha, depth, median, normals, distortion = images
-    c, n = colour + pixel * 3, normals + pixel * 3
-    places = (
-        c, c + 1, c + 2, alpha + pixel, depth + pixel, median + pixel,
-        n, n + 1, n + 2, distortion + pixel,
-    )  # fmt: skip
-    return [tl.load(place, mask=inside, other=0.0) for place in places]
+    return [tl.load(place, mask=inside, other=0.0) for place in _places(images, pixel)]
+
+
+@triton.jit
+def _added(a: tl.tensor, b: tl.tensor) -> tuple:
+    sums = ()
+    for j in tl.static_range(len(a)):
+        sums = sums + (a[j] + b[j],)
+    return sums
+
+
+@triton.jit
+def _fold(values: tl.tensor, STRIDE: tl.constexpr) -> tuple:
+    """Half as many values, each summed over two lanes STRIDE apart.
+
+    The lanes swap the halves that they give up, so n sums over n lanes take n - 1 shuffles.
+    """
+    lane = tl.arange(0, WARP)
+    upper = (lane & STRIDE) != 0
+    folded = ()
+    for j in tl.static_range(0, len(values), 2):
+        kept = tl.where(upper, values[j + 1], values[j])
+        given = tl.where(upper, values[j], values[j + 1])
+        folded = folded + (kept + tl.gather(given, lane ^ STRIDE, 0),)
+    return folded
 
 
 @triton.jit(do_not_specialize=["tiles", "width", "height"])
@@ -104,35 +152,40 @@ def _blend_backward(
     g_normals: tl.tensor, g_distortion: tl.tensor, g_records: tl.tensor,
     cutoff: tl.tensor, tiles: tl.tensor, width: tl.tensor, height: tl.tensor, GROUP: tl.constexpr,
 ) -> None:  # fmt: skip
-    tile, x, y, pixel, inside = _locate(tiles, width, height, GROUP)
+    tile, x, ys, pixels, inside = _locate(tiles, width, height, GROUP)
     listed = entries + tl.load(starts + tl.minimum(tile, tiles))
     count = tl.load(used + tile, mask=tile < tiles, other=0)
-    out = _read((colour, alpha, depth, median, normals, distortion), pixel, inside)
-    g = _read((g_colour, g_alpha, g_depth, g_median, g_normals, g_distortion), pixel, inside)
-    worth, behind = blending.start_backward(out, tl.load(inverse + pixel, inside, 0.0), g)
-    clear = tl.where(inside, 1.0, 0.0)
+    images = colour, alpha, depth, median, normals, distortion
+    g_images = g_colour, g_alpha, g_depth, g_median, g_normals, g_distortion
+    worths, states = (), ()
+    for i in tl.static_range(len(ys)):
+        out, g = _read(images, pixels[i], inside[i]), _read(g_images, pixels[i], inside[i])
+        mean_inverse = tl.load(inverse + pixels[i], mask=inside[i], other=0.0)
+        worth, total = blending.start_backward(out, mean_inverse, g)
+        worths, states = worths + (worth,), states + ((tl.where(inside[i], 1.0, 0.0), total),)
 
     LANES: tl.constexpr = WARP // GROUP
-    SPAN: tl.constexpr = LANES if LANES < RECORD else RECORD
-    lane = tl.arange(0, LANES)[None, None, :]
-    longest = _largest(count)
-    following = tl.load(listed, mask=count > 0, other=0)
     k = 0
+    longest = tl.max(count, 0)
+    pair = tl.load(listed, mask=count > 0, other=0)
     while k < longest:
-        pair = following
-        record = row(records, pair, RECORD)
-        following = tl.load(listed + k + 1, mask=k + 1 < count, other=0)
-        clear, behind, gradient = blending.blend_backward(
-            clear, behind, worth, record, x, y, tl.where(k < count, cutoff, SKIP)
-        )
-        # Each lane takes one of the sums, so that a record's atomics go out together.
-        for first in tl.static_range(0, RECORD, SPAN):
-            sums = tl.zeros([1, GROUP, LANES], tl.float32)
-            for j in tl.static_range(SPAN):
-                total = tl.sum(tl.sum(gradient[first + j], 0, keep_dims=True), 2, keep_dims=True)
-                sums = tl.where(lane == j, total, sums)
-            place = g_records + pair.to(tl.int64) * RECORD + first + lane
-            tl.atomic_add(place, sums, mask=(k < count) & (lane < SPAN), sem="relaxed")
+        record = _record(records, pair)
+        place = g_records + pair.to(tl.int64) * RECORD + tl.arange(0, WARP) % LANES
+        pair = tl.load(listed + k + 1, mask=k + 1 < count, other=0)
+        limit = tl.where(k < count, cutoff, SKIP)
+        advanced, sums = (), ()
+        for i in tl.static_range(len(ys)):
+            clear, behind, gradient = blending.blend_backward(
+                states[i][0], states[i][1], worths[i], record, x, ys[i], limit
+            )
+            advanced = advanced + ((clear, behind),)
+            sums = gradient if i == 0 else _added(sums, gradient)
+        states = advanced
+        for level in tl.static_range(4):
+            if 2**level < LANES:
+                sums = _fold(sums, 2**level)
+        for j in tl.static_range(len(sums)):
+            tl.atomic_add(place + j * LANES, sums[j], mask=k < count, sem="relaxed")
         k += 1
 
 

@@ -11,7 +11,10 @@ from typing import Any
 
 Real = Any
 Reals = Any  # a tuple of them
-ops: Any = None  # where, minimum, maximum, abs, floor, sqrt, log, exp: bound by `compiled`
+# Bound by `compiled`. The last two are the fastest forms that are good to a few bits of float32.
+ops: Any = None  # where, minimum, maximum, abs, floor, sqrt, log
+reciprocal: Any = None  # of a positive number
+fade: Any = None  # exp, on -6..0; anything lower gives no more than exp(-6)
 
 TILE = 8  # pixels along a side of the squares that are blended together
 RECORD = 16  # floats that describe one disk in one view

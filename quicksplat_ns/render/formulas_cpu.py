@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import sys
 import zlib
 from collections.abc import Callable
 from types import ModuleType
@@ -22,8 +23,8 @@ EXP_SERIES = tuple(np.float32(math.exp(EXP_MIDDLE / 8) / math.factorial(k)) for 
 
 
 @inlined
-def _exp(x: float) -> float:
-    """exp on -6..0, where alphas lie. Unlike a call to libm, a polynomial vectorises."""
+def _fade(x: float) -> float:
+    """Unlike a call to libm, a polynomial vectorises."""
     t, c = ((x if x > EXP_FLOOR else EXP_FLOOR) - EXP_MIDDLE) * EIGHTH, EXP_SERIES
     y = c[0] + t * (
         c[1] + t * (c[2] + t * (c[3] + t * (c[4] + t * (c[5] + t * (c[6] + t * c[7])))))
@@ -42,11 +43,11 @@ vars(_ops).update(
     floor=np.floor,
     sqrt=math.sqrt,
     log=math.log,
-    exp=_exp,
 )
+_BINDINGS = {"ops": _ops, "fade": _fade, "reciprocal": inlined(lambda x: np.float32(1) / x)}
 _MODULES = (project_formulas, blend_formulas)
-projection, blending = (formulas.compiled(m, inlined, np.float32, ops=_ops) for m in _MODULES)
-_SOURCE = "".join(map(inspect.getsource, (*_MODULES, formulas, inspect.getmodule(_exp.py_func))))
+projection, blending = (formulas.compiled(m, inlined, np.float32, **_BINDINGS) for m in _MODULES)
+_SOURCE = "".join(map(inspect.getsource, (*_MODULES, formulas, sys.modules[__name__])))
 
 
 def kernel(function: Callable) -> Callable:

@@ -1,5 +1,7 @@
 """The formulas as Triton functions."""
 
+import math
+
 import triton
 import triton.language as tl
 
@@ -7,6 +9,7 @@ from quicksplat_ns.render import blend_formulas, formulas, project_formulas
 
 TILE = tl.constexpr(formulas.TILE)
 RECORD = tl.constexpr(formulas.RECORD)
+LOG2_E = tl.constexpr(math.log2(math.e))
 
 
 @triton.jit
@@ -19,9 +22,22 @@ def row(table: tl.tensor, index: tl.tensor, width: tl.constexpr) -> tuple:
     return values
 
 
+@triton.jit
+def _reciprocal(x: tl.tensor) -> tl.tensor:
+    """Two instructions. Division, like tl.exp, spends several more on denormal numbers."""
+    root = tl.rsqrt(x)
+    return root * root
+
+
+@triton.jit
+def _fade(x: tl.tensor) -> tl.tensor:
+    return tl.exp2(x * LOG2_E)
+
+
+_BINDINGS = {"ops": tl, "fade": _fade, "reciprocal": _reciprocal}
 # The compiler takes only constexpr globals, and the interpreter cannot multiply one by a block.
 _constant = tl.constexpr if isinstance(row, triton.JITFunction) else float
 projection, blending = (
-    formulas.compiled(module, triton.jit, _constant, ops=tl, Real=tl.tensor, Reals=tl.tensor)
+    formulas.compiled(module, triton.jit, _constant, Real=tl.tensor, Reals=tl.tensor, **_BINDINGS)
     for module in (project_formulas, blend_formulas)
 )
