@@ -75,15 +75,17 @@ def ours(disks: Disks, cameras: Cameras) -> Callable[[], list[Tensor]]:
 
 
 def gsplat(disks: Disks, cameras: Cameras) -> Callable[[], list[Tensor]]:
-    from gsplat import rasterization_2dgs
+    from gsplat import rendering
 
+    # gsplat also derives normals from its depth. Ours does not, so that is left out of its time.
+    rendering.depth_to_normal = lambda depth, *_: depth
     poses = torch.eye(4, device=cameras.device).repeat(len(cameras), 1, 1)
     poses[:, :3] = cameras.world_to_camera
     lenses = torch.eye(3, device=cameras.device).repeat(len(cameras), 1, 1)
     lenses[:, [0, 1, 0, 1], [0, 1, 2, 2]] = cameras.intrinsics
 
     def draw() -> list[Tensor]:
-        colour_and_depth, alpha, normals, _, distortion, median, _ = rasterization_2dgs(
+        colour_and_depth, alpha, normals, _, distortion, median, _ = rendering.rasterization_2dgs(
             disks.positions,
             disks.rotations,
             pad(disks.scales, (0, 1), value=1.0),

@@ -16,10 +16,11 @@ def two_images(height=37, width=70):
 
 def test_ssim_matches_the_twin():
     colour, target = two_images()
+    target.requires_grad_()
     ours, truth = ssim(colour, target)[:, 5:-5, 5:-5].cpu(), twin.ssim(colour.cpu(), target.cpu())
     torch.testing.assert_close(ours, truth.float())
     upstream = torch.randn_like(ours)
-    gradients = [torch.autograd.grad((image * upstream).sum(), colour) for image in (ours, truth)]
+    gradients = [torch.autograd.grad((x * upstream).sum(), (colour, target)) for x in (ours, truth)]
     torch.testing.assert_close(*gradients)
 
 

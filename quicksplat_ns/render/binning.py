@@ -1,12 +1,13 @@
 """From disks and cameras to each tile's list of records, nearest first."""
 
+import operator
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from quicksplat_ns import backend
-from quicksplat_ns.render.formulas import RECORD, TILE
+from quicksplat_ns.render.formulas import RECORD
 
 Size = tuple[int, int]  # width, height
 
@@ -21,11 +22,6 @@ class Bins:
     starts: Tensor  # [tiles + 1] int64: where each tile's entries begin
 
 
-def tile_grid(size: Size) -> Size:
-    """Columns and rows of tiles in a view."""
-    return -(-size[0] // TILE), -(-size[1] // TILE)
-
-
 def bin_disks(disks: tuple[Tensor, ...], cameras: tuple[Tensor, Tensor], size: Size) -> Bins:
     """Takes contiguous float32 attributes of disks, and (world_to_camera, intrinsics).
 
@@ -33,7 +29,8 @@ def bin_disks(disks: tuple[Tensor, ...], cameras: tuple[Tensor, Tensor], size: S
     """
     like, views = disks[0], len(cameras[0])
     kernels = backend.kernels("quicksplat_ns.render.project", like.device)
-    grid = tile_grid(size)
+    side = operator.index(backend.kernels("quicksplat_ns.render.formulas", like.device).TILE)
+    grid = -(-size[0] // side), -(-size[1] // side)
     tiles = views * grid[0] * grid[1]
 
     seen = like.new_empty((views, len(like)), dtype=torch.bool)

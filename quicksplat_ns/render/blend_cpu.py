@@ -9,8 +9,8 @@ from numba import prange
 from numba.np.unsafe.ndarray import to_fixed_tuple
 from numpy import ndarray
 
-from quicksplat_ns.render.formulas import RECORD, TILE
-from quicksplat_ns.render.formulas_cpu import blending, inlined, kernel
+from quicksplat_ns.render.formulas import RECORD
+from quicksplat_ns.render.formulas_cpu import TILE, blending, inlined, kernel
 
 PIXELS = TILE * TILE
 SHARES = 61  # tiles are dealt out in turn, which evens the threads' work

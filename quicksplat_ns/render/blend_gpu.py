@@ -6,7 +6,9 @@ the innermost loop. With several tiles to a warp, a lane sums more of a record's
 registers, and one round of loads, of shuffles and of atomics serves several records.
 """
 
-# ruff: noqa: RUF005 (Triton can add tuples, but has no starred items)
+# Triton builds tuples by adding them: it has no starred items, and no annotated variables.
+# ruff: noqa: RUF005
+# mypy: disable-error-code="assignment"
 
 import triton
 import triton.language as tl
@@ -115,7 +117,7 @@ def blend(
 
 
 @triton.jit
-def _read(images: tl.tensor, pixel: tl.tensor, inside: tl.tensor) -> tuple:
+def _read(images: tl.tensor, pixel: tl.tensor, inside: tl.tensor) -> list:
     return [tl.load(place, mask=inside, other=0.0) for place in _places(images, pixel)]
 
 

@@ -11,12 +11,12 @@ from typing import Any
 
 Real = Any
 Reals = Any  # a tuple of them
-# Bound by `compiled`. The last two are the fastest forms that are good to a few bits of float32.
+# Each compiler's own, bound by `compiled`.
 ops: Any = None  # where, minimum, maximum, abs, floor, sqrt, log
 reciprocal: Any = None  # of a positive number
 fade: Any = None  # exp, on -6..0; anything lower gives no more than exp(-6)
+TILE_SIDE: Any = None  # in pixels, of the squares that are blended together
 
-TILE = 8  # pixels along a side of the squares that are blended together
 RECORD = 16  # floats that describe one disk in one view
 
 NEAR = 0.1  # disks whose centre is nearer are dropped

@@ -14,6 +14,8 @@ from torch import Tensor
 
 from quicksplat_ns.render import blend_formulas, formulas, project_formulas
 
+TILE = 8  # pixels a side
+
 # All of fast-math but the promise of finite numbers: a disk with a NaN must fail to be in view.
 OPTIONS = {"fastmath": {"nsz", "arcp", "contract", "afn", "reassoc"}, "error_model": "numpy"}
 inlined = numba.njit(forceinline=True, **OPTIONS)
@@ -23,7 +25,7 @@ EXP_SERIES = tuple(np.float32(math.exp(EXP_MIDDLE / 8) / math.factorial(k)) for 
 
 
 @inlined
-def _fade(x: float) -> float:
+def _fade(x: np.float32) -> np.float32:
     """Unlike a call to libm, a polynomial vectorises."""
     t, c = ((x if x > EXP_FLOOR else EXP_FLOOR) - EXP_MIDDLE) * EIGHTH, EXP_SERIES
     y = c[0] + t * (
@@ -44,7 +46,12 @@ vars(_ops).update(
     sqrt=math.sqrt,
     log=math.log,
 )
-_BINDINGS = {"ops": _ops, "fade": _fade, "reciprocal": inlined(lambda x: np.float32(1) / x)}
+_BINDINGS = {
+    "ops": _ops,
+    "fade": _fade,
+    "reciprocal": inlined(lambda x: np.float32(1) / x),
+    "TILE_SIDE": np.float32(TILE),
+}
 _MODULES = (project_formulas, blend_formulas)
 projection, blending = (formulas.compiled(m, inlined, np.float32, **_BINDINGS) for m in _MODULES)
 _SOURCE = "".join(map(inspect.getsource, (*_MODULES, formulas, sys.modules[__name__])))

@@ -12,10 +12,8 @@ Measuring from the centre keeps float32 exact enough for small disks far from th
 
 import math
 
-from quicksplat_ns.render import formulas
-from quicksplat_ns.render.formulas import LOW_PASS, MIN_ALPHA, NEAR, Real, Reals, ops
+from quicksplat_ns.render.formulas import LOW_PASS, MIN_ALPHA, NEAR, TILE_SIDE, Real, Reals, ops
 
-TILE_SIDE = float(formulas.TILE)
 LOG_MIN_ALPHA = math.log(MIN_ALPHA)
 MAX_REACH = math.sqrt(-2 * LOG_MIN_ALPHA)  # standard deviations at which an opaque disk fades out
 MAX_BLOB = MAX_REACH / math.sqrt(LOW_PASS)  # the same for its blob, in pixels
