@@ -63,7 +63,7 @@ class Flaws:
             rotation_error=0.4 * pose * dice.uniform(0.6, 1),
             exposure=dice.uniform(0, 0.6) * dice.chance(0.8),
             blur=dice.scale(0.17, 0.9),
-            noise=dice.scale(0.001, 0.011),
+            noise=dice.scale(0.0008, 0.01),
             rolling_shutter=dice.scale(0.1, 1.0) * dice.chance(0.6),
             distortion=dice.side() * dice.scale(0.1, 1.5) * dice.chance(0.5),
             harshness=dice.random() * dice.chance(0.65),

@@ -54,7 +54,7 @@ def patterned(
     """Period and contrast are typical values, which each material varies."""
     tile = pattern * VARIANTS + dice.randrange(VARIANTS)
     period, contrast = period * dice.scale(0.55, 1.8), contrast * dice.scale(0.4, 2.0)
-    return Material(*colour, tile, period, contrast, hues * dice.random(), dice.scale(0.005, 0.08))
+    return Material(*colour, tile, period, contrast, hues * dice.random(), dice.scale(0.004, 0.06))
 
 
 def polished(dice: Dice, material: Material, mirrors: float = 0.15) -> Material:
@@ -68,7 +68,7 @@ def paint(dice: Dice, colour: Colour) -> Material:
     if dice.chance(0.5):
         return Material(*colour, stains=dice.scale(0.001, 0.015))
     pattern = dice.choice([Pattern.CLOUDS, Pattern.GRAIN, Pattern.SPECKS])
-    return patterned(dice, colour, pattern, 1.6, 0.02)._replace(stains=dice.scale(0.003, 0.04))
+    return patterned(dice, colour, pattern, 1.6, 0.012)._replace(stains=dice.scale(0.003, 0.03))
 
 
 def wood(dice: Dice, pattern: Pattern = Pattern.WOOD) -> Material:

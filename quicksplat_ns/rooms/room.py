@@ -62,7 +62,8 @@ def generate_room(
         raise QuickSplatError("A room needs a seed of 0 or more, and at least one view.")
     device, flaws = torch.device(device), flaws or Flaws()
     layout, rng = lay_out(seed, path), np.random.default_rng(seed)
-    mid_tone, share = rng.uniform(0.14, 0.42), rng.uniform(0.15, 0.7)  # share: of corners matched
+    mid_tone = rng.uniform(0.12, 0.4)
+    share = 0.06 + 0.6 * rng.random() ** 2  # of the corners that get matched
     generator = torch.Generator(device).manual_seed(seed)
     solids = Solids.of(layout.shapes, device)
     scene = Scene(
