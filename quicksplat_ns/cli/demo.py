@@ -11,21 +11,23 @@ from quicksplat_ns.reconstruct import reconstruct
 from quicksplat_ns.rooms import generate_room, save_room
 from quicksplat_ns.settings import Settings
 
-# Small enough for two CPU cores.
-PHOTOS, HELD_OUT = 32, 4
+# Small enough for two CPU cores. For them too, the demo leaves refinement out.
+PHOTOS, HELD_OUT = 40, 6
 WIDTH, HEIGHT = 256, 192
 
 
 def run_demo(folder: Path, seed: int, priors: str) -> None:
     scene, mesh_path, picture_path = folder / "room", folder / "mesh.ply", folder / "mesh.png"
     CONSOLE.print(f"Generating a room and photographing it, in {scene}")
-    room = generate_room(seed, views=PHOTOS, width=WIDTH, height=HEIGHT, held_out=HELD_OUT)
+    room = generate_room(
+        seed, views=PHOTOS, width=WIDTH, height=HEIGHT, held_out=HELD_OUT, path="tour"
+    )
     save_room(room, scene)
 
     capture = load_capture(scene)
     CONSOLE.print(f"Reconstructing it from {len(capture.views)} photos")
     with CONSOLE.status("The first run also compiles the kernels"):
-        result = reconstruct(capture, Settings(priors=priors))
+        result = reconstruct(capture, Settings(priors=priors, refinement="none"))
         write_mesh(result.mesh, mesh_path)
         mesh = result.mesh.to("cpu")
         Image.fromarray(overview(mesh).numpy()).save(picture_path)
@@ -41,4 +43,4 @@ def run_demo(folder: Path, seed: int, priors: str) -> None:
         ]
     )
     CONSOLE.print(f"Mesh: {mesh_path}\nPicture: {picture_path}\nThe same through Nerfstudio:")
-    print_command("ns-train", "quicksplat", "--data", scene)
+    print_command("ns-train", "quicksplat-fast", "--data", scene)

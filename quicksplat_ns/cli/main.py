@@ -24,8 +24,9 @@ class Demo:
 
 
 def main() -> None:
-    commands = {"demo": Demo, "export": ExportMesh, "train": TrainingConfig}
-    command = tyro.extras.subcommand_cli_from_dict(commands, description=__doc__)
+    command = tyro.extras.subcommand_cli_from_dict(
+        {"demo": Demo, "export": ExportMesh, "train": TrainingConfig}, description=__doc__
+    )
     # Importing Nerfstudio raises this, and the user can do nothing about it.
     warnings.filterwarnings("ignore", "`torch.jit.script` is deprecated")
     with plain_failures():

@@ -94,7 +94,7 @@ class QuickSplatTrainerConfig(TrainerConfig):
             manager = self.pipeline.datamanager
             data = Path(os.path.abspath(manager.data or manager.dataparser.data))
             self.data = manager.data = manager.dataparser.data = data
-            self.output_dir = Path(os.path.abspath(self.output_dir))
+            self.output_dir: Path = Path(os.path.abspath(self.output_dir))
             try:
                 super().save_config()
             except OSError as error:

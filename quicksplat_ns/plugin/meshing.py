@@ -27,6 +27,7 @@ def mesh_run(config_path: Path) -> Mesh:
     allow_numpy_in_checkpoints()
     config, pipeline, _, _ = eval_setup(config_path, test_mode="inference")
     if isinstance(pipeline.model, QuickSplatModel):
+        assert pipeline.model.scene is not None  # the checkpoint has been loaded
         views = pipeline.datamanager.training_views().to(pipeline.device)
         return mesh_scene(pipeline.model.scene, views)
     # Our parser arrives at the same frame as the run's own, and knows the way back to the input's.

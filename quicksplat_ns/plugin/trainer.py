@@ -11,6 +11,7 @@ from quicksplat_ns.mesh import write_mesh
 from quicksplat_ns.plugin.configs import QuickSplatTrainerConfig
 from quicksplat_ns.plugin.console import CONSOLE, plain_failures
 from quicksplat_ns.plugin.report import describe, make_report, print_summary, write_report
+from quicksplat_ns.plugin.viewer import show_step, stop_rendering
 from quicksplat_ns.reconstruct import most_steps
 
 
@@ -29,7 +30,7 @@ class QuickSplatTrainer(Trainer):
             self.capture = self.pipeline.datamanager.capture()
             self.steps = self.pipeline.model.reconstruct(self.capture)
         CONSOLE.print(f"Reconstructing on {self.device} from {describe(self.capture)}.")
-        if self.viewer_state is not None:
+        if self.config.is_viewer_enabled():
             CONSOLE.print(*self.viewer_state.viewer_info)
 
     def train(self) -> None:
@@ -43,28 +44,32 @@ class QuickSplatTrainer(Trainer):
             disable=not CONSOLE.is_terminal,
         )
         self.task = self.bar.add_task("", total=1.0)
-        with plain_failures():
-            with self.bar:
-                super().train()
-            self._finish()
-        if not self.config.viewer.quit_on_train_completion:
-            self._train_complete_viewer()
-        # The interpreter aborts if it exits while a viewer's thread is rendering.
-        self.train_lock.acquire()
+        try:
+            with plain_failures():
+                with self.bar:
+                    super().train()
+                self._finish()
+            if not self.config.viewer.quit_on_train_completion:
+                self._train_complete_viewer()
+        finally:
+            if self.viewer_state is not None:
+                stop_rendering(self.viewer_state)
 
     def train_iteration(self, step: int) -> tuple[Tensor, dict[str, Tensor], dict[str, Tensor]]:
         self.progress = progress = next(self.steps)
         self.stop_training = progress.mesh is not None
-        if not CONSOLE.is_terminal and progress.stage != self.bar.tasks[0].description:
-            CONSOLE.print(f"{progress.done:4.0%} {progress.stage}")  # a log has no bar
-        self.bar.update(self.task, completed=progress.done, description=progress.stage)
+        description = f"last step: {progress.stage}"
+        self.bar.update(self.task, completed=progress.done, description=description)
+        if not CONSOLE.is_terminal:  # a log has no bar
+            CONSOLE.print(
+                f"{progress.done:4.0%} {progress.seconds['total']:6.1f} s  {progress.stage}"
+            )
         return torch.zeros(()), {}, {}
 
     def _update_viewer_state(self, step: int) -> None:
         """Shows each step, where Nerfstudio would wait for dozens."""
-        if self.viewer_state is not None:
-            self.viewer_state.update_step(step)
-            self.viewer_state._trigger_rerender()
+        if self.config.is_viewer_enabled():
+            show_step(self.viewer_state, step)
 
     def _check_viewer_warnings(self) -> None:
         """Nerfstudio's note on how to evaluate during training does not apply."""
