@@ -269,6 +269,20 @@ def test_a_failed_run_gives_one_message_and_no_mesh(room, call, tmp_path, damage
     assert not list(tmp_path.rglob("mesh.ply"))
 
 
+@pytest.mark.parametrize(
+    ("option", "value", "message"),
+    [
+        ("--machine.num-devices", 2, "num-devices"),
+        ("--pipeline.model.metres-per-unit", 0, "metres-per-unit"),
+        ("--pipeline.model.priors", "absent.safetensors", "absent.safetensors"),
+        ("--load-dir", "earlier", "cannot be resumed"),
+    ],
+)
+def test_an_option_that_cannot_work_is_refused(room, call, option, value, message):
+    with pytest.raises(SystemExit, match=f"^Error: .*{message}"):
+        call("train", "quicksplat", "--data", room.folder, *NO_VIEWER, option, value)
+
+
 def test_ctrl_c_exits_non_zero(room, call, tmp_path, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt

@@ -5,6 +5,7 @@ Each overrides `setup` in place of naming a `_target`, which would be saved by i
 
 from __future__ import annotations
 
+import math
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -33,7 +34,10 @@ if TYPE_CHECKING:
 class QuickSplatModelConfig(Settings, ModelConfig):
     """How to reconstruct."""
 
+    # These are for models that take rays.
     enable_collider: tyro.conf.Suppress[bool] = False
+    collider_params: tyro.conf.Suppress[None] = None
+    loss_coefficients: tyro.conf.Suppress[dict[str, float]] = field(default_factory=dict)
     sh_degree: ClassVar[int] = 0  # read by the splat exporter: colours do not vary with direction
 
     def setup(self, **kwargs: Any) -> QuickSplatModel:
@@ -105,6 +109,9 @@ class QuickSplatTrainerConfig(TrainerConfig):
     def _check(self) -> None:
         if self.machine.num_devices * self.machine.num_machines != 1:
             raise QuickSplatError("A run uses one device. Leave --machine.num-devices at 1.")
+        unit = self.pipeline.model.metres_per_unit
+        if unit is not None and not 0 < unit < math.inf:
+            raise QuickSplatError("--pipeline.model.metres-per-unit must be a positive number.")
         if self.load_dir or self.load_checkpoint:
             raise QuickSplatError("A saved run cannot be resumed. Start a new one.")
 
