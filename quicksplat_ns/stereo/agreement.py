@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
 from quicksplat_ns import backend
-from quicksplat_ns.capture import Cameras
+from quicksplat_ns.capture import Cameras, DepthMaps
+from quicksplat_ns.stereo.matching import Level
 from quicksplat_ns.stereo.neighbours import Neighbours
 
 
@@ -31,3 +33,33 @@ def gather_votes(
     kernel = backend.kernels("quicksplat_ns.stereo.agree", nearness.device)
     pairs = neighbours.index, neighbours.warps(cameras), neighbours.baselines(cameras)
     return Votes(*kernel.agree(nearness, weights, *pairs, tolerance))
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """Nearness (1 / depth) and confidence for every cell, each [V, h, w]."""
+
+    cameras: Cameras
+    nearness: Tensor
+    confidence: Tensor
+    valid: Tensor  # false where masked
+
+    def maps(self) -> DepthMaps:
+        return DepthMaps(self.cameras, self.valid / self.nearness, self.confidence)
+
+    def filled(self, default: float) -> Tensor:
+        """The nearness, with a view's median in place of what is doubtful."""
+        sure = torch.where(self.confidence > 0.5, self.nearness, torch.nan)
+        usual = sure.flatten(1).nanmedian(1).values.nan_to_num(default)
+        return torch.where(sure.isnan(), usual[:, None, None], sure)
+
+
+def cross_check(
+    level: Level, nearness: Tensor, neighbours: Neighbours, tolerance: float
+) -> Estimate:
+    """Average each depth with those that support it, and trust it by their number."""
+    cameras = level.cells
+    votes = gather_votes(cameras, nearness, level.valid.float(), neighbours, tolerance)
+    nearness = nearness * (1 + votes.shift / (votes.support + 1))
+    confidence = votes.support**2 / (votes.support**2 + 3 + votes.conflict)
+    return Estimate(cameras, nearness, level.valid * confidence, level.valid)

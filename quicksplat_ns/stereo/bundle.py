@@ -15,7 +15,7 @@ from quicksplat_ns.stereo.tracking import Tracks
 
 TURN_PRIOR, SHIFT_PRIOR = math.radians(0.5), 0.015
 # Far above a match's own error, since thousands of them share the same faults of lens and shutter.
-MATCH_ERROR = 0.004  # radians
+MATCH_ERROR = 0.003  # radians
 OUTLIER_SCALE = 1.5  # in median errors
 LEAST_MATCHES = 2
 

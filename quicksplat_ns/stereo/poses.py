@@ -2,31 +2,30 @@
 
 from dataclasses import replace
 
-import torch
-
 from quicksplat_ns.capture import Cameras, Points, Views
 from quicksplat_ns.stereo.bundle import adjust
-from quicksplat_ns.stereo.depth import FINE_PIXELS, SURVEY_PIXELS, USUAL_DEPTH, survey
+from quicksplat_ns.stereo.depth import FINE_PIXELS, expected_nearness, survey
 from quicksplat_ns.stereo.matching import Level
 from quicksplat_ns.stereo.neighbours import choose_neighbours
-from quicksplat_ns.stereo.sparse_depth import nearest_points
 from quicksplat_ns.stereo.tracking import track
 
-TRACKED = 10
-ROUNDS = ((64, 16, 4), (4, 1))
-STEPS = 6
+TRACKED = 10  # neighbours that a view's corners are followed into
+# Pixels of the photos that each round tracks through: the first reaches far, the last is exact.
+ROUNDS = ((80 * 60, 160 * 120, 320 * 240), (320 * 240, FINE_PIXELS))
 
 
 def correct_poses(views: Views, points: Points) -> Cameras:
-    expected = nearest_points(views.cameras, points)
-    nearness = torch.where(expected > 0, expected, 1 / USUAL_DEPTH)
-    levels = {s: Level.of(views, FINE_PIXELS // s) for s in (64, 16, 4, 1)}
-    cameras = views.cameras
-    for shrinks in ROUNDS:
-        nearness = 1 / survey(replace(views, cameras=cameras), nearness, SURVEY_PIXELS).depth
+    """Cameras that agree with the photos, in the same frame. Its unit is as for `estimate_depth`.
+
+    A camera with nothing to match stays where it is.
+    """
+    greys = {pixels: Level.of(views, pixels).grey for pixels in set().union(*ROUNDS)}
+    cameras, nearness = views.cameras, expected_nearness(views, points)
+    for sizes in ROUNDS:
+        nearness = survey(replace(views, cameras=cameras), nearness).nearness
         neighbours = choose_neighbours(cameras, nearness, TRACKED)
-        pyramid = [levels[s].grey for s in shrinks]
+        pyramid = [greys[pixels] for pixels in sizes]
         start = cameras.resized(pyramid[-1].shape[2], pyramid[-1].shape[1])
         tracks = track(start, pyramid, nearness, neighbours)
-        cameras = adjust(views.cameras, start, tracks, neighbours.index, STEPS)
+        cameras = adjust(views.cameras, start, tracks, neighbours.index, 6)
     return cameras

@@ -76,3 +76,15 @@ def votes(cameras, nearness, weights, neighbours, tolerance, view):
         conflict = weight * (gap < -constants.CONFLICT_GAP * tolerance)
         total += torch.stack([support, support * gap, conflict, weight])
     return total
+
+
+def spread(values, links):
+    """For one view: values [C, h, w], links [2, h, w]."""
+    total = torch.zeros_like(values)
+    cells = torch.cartesian_prod(*map(torch.arange, values.shape[1:])).tolist()
+    for y, x in cells:
+        for from_y, from_x in cells:
+            along = links[0, from_y, min(x, from_x) + 1 : max(x, from_x) + 1].prod()
+            down = links[1, min(y, from_y) + 1 : max(y, from_y) + 1, x].prod()
+            total[:, y, x] += along * down * values[:, from_y, from_x]
+    return total
