@@ -118,7 +118,7 @@ class GenerativeDecoder(nn.Module):
         super().__init__()
         self.decoder = Decoder(widths, depth, times)
         self.readers = nn.ModuleList(nn.Linear(facts, width) for width in widths[:-1])
-        self.heads = nn.ModuleList(nn.Linear(width, 1) for width in widths[:-1])
+        self.heads = nn.ModuleList(_occupancy_head(width) for width in widths[:-1])
 
     def forward(
         self, levels: Sequence[Level], describe: Describe, time: int = 0
@@ -159,6 +159,13 @@ class DenseBottleneck(nn.Module):
         cells = cells[((cells.coordinates >= low - 1) & (cells.coordinates <= high + 1)).all(1)]
         features = level.on(cells) + self.reader(describe(cells, stride))
         return Level(cells, features + self.decoder(self.encoder(cells, features)).features)
+
+
+def _occupancy_head(width: int) -> nn.Linear:
+    head = nn.Linear(width, 1)
+    # Training then grows from the input's voxels, which is far cheaper than shrinking from all.
+    nn.init.constant_(head.bias, _KEEP_ABOVE - 0.5)
+    return head
 
 
 def likeliest(logits: Tensor, most: int, above: float) -> Tensor:

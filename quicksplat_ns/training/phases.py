@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.utils.tensorboard import SummaryWriter
 
 from quicksplat_ns import backend
+from quicksplat_ns.errors import QuickSplatError
 from quicksplat_ns.priors import Architecture, Priors
 from quicksplat_ns.priors.files import read_priors, write_priors
 from quicksplat_ns.priors.gradient import photo_gradient
@@ -26,6 +27,7 @@ _RENDER_FROM = 0.85  # of the first phase. Before that, the losses in 3D teach m
 _GRADIENT_VIEWS = 24
 _TARGET_VIEWS = 6
 _REPORT_EVERY = 250
+_MOST_IDLE = 10  # examples in a row that give no step
 
 Losses = dict[str, Tensor]
 
@@ -72,8 +74,10 @@ class Trainer:
         for example in self._examples():
             with torch.no_grad():
                 scaffold, _ = self.priors.start(example.evidence)
+            if len(scaffold) == 0:
+                continue
             surface = example.surface()
-            for step in range(STEPS if len(scaffold) else 0):
+            for step in range(STEPS):
                 views = example.evidence.views[self._some_views(example, _GRADIENT_VIEWS)]
                 gradient = photo_gradient(self.priors.decoder, scaffold, views)
                 scaffold, occupancies = self.priors.step(scaffold, gradient, example.evidence, step)
@@ -102,12 +106,18 @@ class Trainer:
         self._save()
 
     def _examples(self) -> Iterator[Example]:
-        """Without end; skips any in which nothing was measured."""
-        while True:
+        """For as long as they lead to steps. Skips any in which nothing was measured."""
+        idle = 0
+        while idle < _MOST_IDLE:
             for index in self.random.permutation(len(self.pool)):
-                example = self.pool[index].varied(self.random)
+                example, steps = self.pool[index].varied(self.random), dict(self.steps)
                 if len(example.evidence.seeds[0]):
                     yield example
+                idle = idle + 1 if self.steps == steps else 0
+        raise QuickSplatError(
+            "The initializer finds no surface in the training rooms. Give it more steps, or the "
+            "rooms more and larger photos."
+        )
 
     def _some_views(self, example: Example, count: int) -> Tensor:
         return torch.as_tensor(self.random.permutation(len(example.truth))[:count]).to(self.device)
