@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from quicksplat_ns import backend
-from quicksplat_ns.capture import Cameras, DepthMaps
+from quicksplat_ns.capture import Cameras
 from quicksplat_ns.stereo.matching import Level
 from quicksplat_ns.stereo.neighbours import Neighbours
 
@@ -37,19 +37,22 @@ def gather_votes(
 
 @dataclass(frozen=True)
 class Estimate:
-    """Nearness (1 / depth) and confidence for every cell, each [V, h, w]."""
+    """Nearness (1 / depth) for every cell [V, h, w], and what the neighbours made of it."""
 
     cameras: Cameras
     nearness: Tensor
-    confidence: Tensor
     valid: Tensor  # false where masked
+    votes: Votes
 
-    def maps(self) -> DepthMaps:
-        return DepthMaps(self.cameras, self.valid / self.nearness, self.confidence)
+    @property
+    def trust(self) -> Tensor:
+        """In 0..1. It passes a half with two supporters, or more if others see through the place."""
+        support = self.votes.support.square()
+        return self.valid * support / (support + 3 + self.votes.conflict)
 
     def filled(self, default: float) -> Tensor:
         """The nearness, with a view's median in place of what is doubtful."""
-        sure = torch.where(self.confidence > 0.5, self.nearness, torch.nan)
+        sure = torch.where(self.trust > 0.5, self.nearness, torch.nan)
         usual = sure.flatten(1).nanmedian(1).values.nan_to_num(default)
         return torch.where(sure.isnan(), usual[:, None, None], sure)
 
@@ -57,9 +60,8 @@ class Estimate:
 def cross_check(
     level: Level, nearness: Tensor, neighbours: Neighbours, tolerance: float
 ) -> Estimate:
-    """Average each depth with those that support it, and trust it by their number."""
+    """Average each depth with those that support it."""
     cameras = level.cells
     votes = gather_votes(cameras, nearness, level.valid.float(), neighbours, tolerance)
     nearness = nearness * (1 + votes.shift / (votes.support + 1))
-    confidence = votes.support**2 / (votes.support**2 + 3 + votes.conflict)
-    return Estimate(cameras, nearness, level.valid * confidence, level.valid)
+    return Estimate(cameras, nearness, level.valid, votes)

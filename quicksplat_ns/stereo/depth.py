@@ -9,6 +9,7 @@ from torch import Tensor
 
 from quicksplat_ns.capture import DepthMaps, Points, Similarity, Views
 from quicksplat_ns.stereo.agreement import Estimate, cross_check
+from quicksplat_ns.stereo.confidence import Stages, rate
 from quicksplat_ns.stereo.matching import Level
 from quicksplat_ns.stereo.neighbours import choose_neighbours
 from quicksplat_ns.stereo.planes import fit_planes
@@ -29,7 +30,7 @@ NEAR_MARGIN = 1.3
 
 @dataclass(frozen=True)
 class Stereo:
-    """Confidence is about the chance that a depth is right. Doubtful depths are kept."""
+    """Confidence is about the chance that a depth is within 2%. Doubtful depths are kept."""
 
     fine: DepthMaps
     coarse: DepthMaps  # from wider windows and plane fits, which reach further into plain regions
@@ -43,8 +44,12 @@ class Stereo:
 
 def estimate_depth(views: Views, points: Points) -> Stereo:
     """Multi-view stereo, in a frame whose unit makes the median depth about USUAL_DEPTH."""
+    return Stereo(*rate(run_stages(views, points)))
+
+
+def run_stages(views: Views, points: Points) -> Stages:
     rough = survey(views, expected_nearness(views, points))
-    sure = torch.where(rough.confidence > 0.5, rough.nearness, torch.nan).flatten(1)
+    sure = torch.where(rough.trust > 0.5, rough.nearness, torch.nan).flatten(1)
     nearest = sure.nanquantile(0.995, 1).nan_to_num(1 / NEAREST) * NEAR_MARGIN
     neighbours = choose_neighbours(views.cameras, rough.filled(1 / USUAL_DEPTH), WITNESSES)
 
@@ -52,15 +57,16 @@ def estimate_depth(views: Views, points: Points) -> Stereo:
         return cross_check(level, nearness, neighbours, TOLERANCE)
 
     def flatten(level: Level, found: Estimate) -> Estimate:
-        return check(level, fit_planes(found.nearness, found.confidence**4, level.links))
+        return check(level, fit_planes(found.nearness, found.trust**4, level.links))
 
     level = Level.of(views, COARSE_PIXELS)
-    coarse = flatten(level, check(level, sweep(level, neighbours, nearest, SWEEP)))
+    swept = check(level, sweep(level, neighbours, nearest, SWEEP))
+    coarse = flatten(level, swept)
     coarse = check(level, polish(level, neighbours, coarse.nearness, WIDE_REACH, WIDE))
-    coarse = flatten(level, coarse)
+    coarse, variance = flatten(level, coarse), level.moments[:, 1]
     level = Level.of(views, FINE_PIXELS)
     fine = check(level, polish(level, neighbours, coarse.nearness, NARROW_REACH, NARROW))
-    return Stereo(fine.maps(), coarse.maps())
+    return Stages(swept, coarse, fine, variance)
 
 
 def expected_nearness(views: Views, points: Points) -> Tensor:

@@ -46,6 +46,6 @@ def _try_depth(views: Views, guess: float) -> tuple[float, float]:
     """Sweep around a guess: how much agreement that finds, and at what median depth."""
     cameras = views.cameras.moved(Similarity.of(scale=USUAL_DEPTH / guess))
     expected = torch.full((len(views), 1, 1), 1 / USUAL_DEPTH, device=cameras.device)
-    maps = survey(replace(views, cameras=cameras), expected, TRIAL_PIXELS).maps()
-    sure = maps.depth[maps.confidence > 0.5]
+    found = survey(replace(views, cameras=cameras), expected, TRIAL_PIXELS)
+    sure = 1 / found.nearness[found.trust > 0.5]
     return len(sure), float(sure.median()) * guess / USUAL_DEPTH if len(sure) else guess

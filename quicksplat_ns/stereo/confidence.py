@@ -1,0 +1,76 @@
+"""The chance that a depth is within 2% of the truth: a logistic function of a few cues."""
+
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from quicksplat_ns.capture import DepthMaps
+from quicksplat_ns.stereo.agreement import Estimate
+
+# Weights for the fine and the coarse maps, from benchmarks/stereo_confidence.py (generated rooms).
+WEIGHTS = {
+    "constant": (1.46, 1.44),
+    "sweep support": (1.06, 0.98),
+    "coarse support": (0.69, 1.75),
+    "fine support": (0.23, -0.84),
+    "conflict": (-0.90, -0.73),
+    "asked": (-0.63, -0.70),
+    "texture": (-0.34, -0.34),
+    "depth edge": (-0.63, -0.40),
+    "moved": (-0.57, -0.71),
+}
+
+
+@dataclass(frozen=True)
+class Stages:
+    """What stereo found on its way."""
+
+    swept: Estimate  # before any plane fit, so that its agreement is the photos' own
+    coarse: Estimate
+    fine: Estimate
+    variance: Tensor  # [V, h, w] of brightness in the coarse windows
+
+
+def rate(stages: Stages) -> tuple[DepthMaps, DepthMaps]:
+    """The fine and the coarse maps, with their confidence."""
+    every = cues(stages)
+    maps = []
+    for column, found in enumerate((stages.fine, stages.coarse)):
+        size = found.nearness.shape[1:]
+        odds = torch.zeros_like(found.nearness)
+        for name, cue in every.items():
+            odds.add_(resized(cue, size), alpha=WEIGHTS[name][column])
+        # What no other view supports is a guess, however well it fits its surroundings.
+        confidence = odds.sigmoid() * (0.25 + 1.5 * found.votes.support).clamp(max=1)
+        maps.append(
+            DepthMaps(found.cameras, found.valid / found.nearness, found.valid * confidence)
+        )
+    return maps[0], maps[1]
+
+
+def cues(stages: Stages) -> dict[str, Tensor]:
+    """Maps [V, h, w], each at the size of the stage that it comes from."""
+    coarse, fine = stages.coarse, stages.fine
+    swept = stages.swept.votes.support.log1p()
+    log = coarse.nearness.log()
+    span = F.max_pool2d(log, 3, 1, 1) + F.max_pool2d(-log, 3, 1, 1)
+    moved = fine.nearness / resized(coarse.nearness, fine.nearness.shape[1:]) - 1
+    return {
+        "constant": torch.ones_like(swept),
+        "sweep support": F.avg_pool2d(swept, 5, 1, 2, count_include_pad=False),
+        "coarse support": coarse.votes.support.log1p(),
+        "fine support": fine.votes.support.log1p(),
+        "conflict": fine.votes.conflict.log1p(),
+        "asked": coarse.votes.asked.log1p(),
+        "texture": (stages.variance * coarse.valid).clamp(max=30).log1p(),
+        "depth edge": (span / 0.03).log1p(),
+        "moved": (moved.abs() / 0.01).clamp(max=3),
+    }
+
+
+def resized(maps: Tensor, size: torch.Size) -> Tensor:
+    if maps.shape[1:] == size:
+        return maps
+    return F.interpolate(maps[:, None], size, mode="bilinear")[:, 0]
