@@ -65,9 +65,9 @@ def test_the_gradient_finds_the_wrong_colour_and_ignores_exposure():
 
 def test_a_step_keeps_every_voxel_and_adds_half_as_many_each_time(monkeypatch):
     monkeypatch.setattr(networks, "_FIRST_BUDGET", 400)
-    priors, scaffold, evidence = Priors(TINY), wall_scaffold(), wall_evidence()
-    priors.densifier.decoder.heads[0].bias.data.fill_(0)
-    priors.densifier.decoder.heads[1].bias.data.fill_(0)
+    priors, scaffold, evidence = Priors(TINY), wall_scaffold(5), wall_evidence()
+    for head in priors.densifier.decoder.heads:
+        head.bias.data.fill_(5)
     for time, added in enumerate([400, 200, 100]):
         with torch.no_grad():
             grown, _ = priors.step(scaffold, torch.randn_like(scaffold.latents), evidence, time)

@@ -85,6 +85,7 @@ def describe(voxels, stride):
 def test_generative_decoder_grows_voxels_and_trains_every_weight():
     voxels, widths = scattered(40), [16, 16, 32]
     encoder, decoder = Encoder(4, widths, 1, times=2), GenerativeDecoder(3, widths, 1, times=2)
+    decoder.heads[1].bias.data.fill_(0)
     level, occupancies = decoder(encoder(voxels, torch.randn(len(voxels), 4), 1), describe, 1)
     assert as_set(level.voxels) > as_set(voxels)
     assert [occupancy.stride for occupancy in occupancies] == [2, 1]

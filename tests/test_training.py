@@ -37,7 +37,8 @@ def test_the_true_surface_labels_a_thin_band_and_is_found_from_beside_it():
 
 def test_evidence_and_truth_still_agree_after_an_example_is_varied():
     example = Example.generate(5, 16, 160, torch.device("cpu"))
-    varied = example.varied(np.random.default_rng(1))
+    random = np.random.default_rng(1)
+    varied = Example.together([example.varied(random, storey) for storey in range(2)])
     sure = varied.evidence.sure
     points = sure.cameras.unproject(sure.depth)[sure.depth > 0][::50]
     assert (ask(points, varied.truth, 3 * VOXEL).near > 0).float().mean() > 0.8
@@ -76,7 +77,7 @@ def test_training_resumes_and_each_phase_changes_only_its_own_networks(tmp_path)
         before = read_priors(path)[0].state_dict()
         train(
             TrainingConfig(
-                tmp_path, path, initializer_steps, loop_steps, rooms=1, views=10, width=96
+                tmp_path, path, initializer_steps, loop_steps, rooms=1, batch=2, views=10, width=96
             )
         )
         priors, steps = read_priors(path)
@@ -93,4 +94,4 @@ def test_the_second_phase_stops_if_the_initializer_places_nothing(tmp_path):
     priors.initializer.decoder.heads[0].bias.data.fill_(-100)
     write_priors(priors, {"initializer": 0, "loop": 0}, path)
     with pytest.raises(QuickSplatError, match="finds no surface"):
-        train(TrainingConfig(tmp_path, path, 0, 1, rooms=1, views=6, width=48))
+        train(TrainingConfig(tmp_path, path, 0, 1, rooms=1, batch=1, views=6, width=48))

@@ -29,17 +29,12 @@ class Wiring:
     @staticmethod
     def down(fine: Voxels, coarse: Voxels) -> Wiring:
         """Strided: 2x2x2 taps, onto a grid of twice the spacing."""
-        children = fine.rows_of(Voxels(coarse.child_keys()))
-        taps = torch.arange(8, device=children.device)[:, None]
-        parents = torch.where(fine.corners() == taps, coarse.find(fine.coordinates >> 1), -1)
-        return Wiring(children, parents)
+        return Wiring(fine.rows_of_children(coarse), coarse.rows_of_parents(fine))
 
     @staticmethod
     def up(coarse: Voxels, fine: Voxels) -> Wiring:
         """Transposed: 2x2x2 taps, onto half the spacing. Generative onto `coarse.children()`."""
-        down = Wiring.down(fine, coarse)
-        assert down.outputs is not None
-        return Wiring(down.outputs, down.inputs)
+        return Wiring(coarse.rows_of_parents(fine), fine.rows_of_children(coarse))
 
 
 def convolve(features: Tensor, weight: Tensor, bias: Tensor, wiring: Wiring) -> Tensor:

@@ -19,7 +19,7 @@ from quicksplat_ns.sparse.voxels import Voxels
 
 _BRANCH_GAIN = 0.1
 _KEEP_ABOVE = -2.5  # a logit. What is pruned at a coarse level is lost for good, so be generous.
-_DENSE_REACH = 3  # cells of the coarsest level: 2 m at 4 cm voxels
+_DENSE_REACH = 2  # cells of the coarsest level, which are 64 cm wide at 4 cm voxels
 
 Describe = Callable[[Voxels, int], Tensor]
 """What is known about voxels [N] of the given stride: [N, E]."""
@@ -143,8 +143,8 @@ class GenerativeDecoder(nn.Module):
 class DenseBottleneck(nn.Module):
     """Fills in the coarsest level, so that surfaces can appear far from any input.
 
-    It fills the input's box only within reach of an input cell, so that its size follows the
-    input's even with a stray far point.
+    It fills every cell within reach of an input cell: all of a room, but not the way to a stray
+    far point, as the input's bounding box would.
     """
 
     def __init__(self, facts: int, width: int, depth: int) -> None:
@@ -154,9 +154,7 @@ class DenseBottleneck(nn.Module):
         self.decoder = Decoder([width, width], depth)
 
     def forward(self, level: Level, stride: int, describe: Describe) -> Level:
-        low, high = level.voxels.coordinates.aminmax(dim=0)
         cells = level.voxels.dilated(-_DENSE_REACH, _DENSE_REACH)
-        cells = cells[((cells.coordinates >= low - 1) & (cells.coordinates <= high + 1)).all(1)]
         features = level.on(cells) + self.reader(describe(cells, stride))
         return Level(cells, features + self.decoder(self.encoder(cells, features)).features)
 

@@ -11,6 +11,7 @@ from torch import Tensor
 
 _BITS = 21
 _BIAS = 1 << (_BITS - 1)
+_ONES = (1 << 2 * _BITS) + (1 << _BITS) + 1  # what adds to a key for a step along every axis
 
 
 def _pack(coordinates: Tensor) -> Tensor:
@@ -92,20 +93,27 @@ class Voxels:
     @cached_property
     def parents(self) -> Voxels:
         """The voxels that hold these on a grid of twice the spacing."""
-        return Voxels.gather(self.coordinates >> 1)[0]
+        return Voxels(torch.unique(self._parent_keys()))
 
     def children(self) -> Voxels:
         """All 8 voxels inside each of these on a grid of half the spacing."""
-        return Voxels(self.child_keys().flatten().sort().values)
+        return Voxels(self._child_keys().flatten().sort().values)
 
-    def child_keys(self) -> Tensor:
-        """[8, N], in the order of `corners`."""
-        return _pack(self.coordinates * 2) + _key_steps(0, 1, self.keys.device)[:, None]
+    def rows_of_children(self, coarse: Voxels) -> Tensor:
+        """Rows here of the 8 children of each of `coarse`'s voxels, or -1: [8, M] int32."""
+        return self._find_keys(coarse._child_keys())
 
-    def corners(self) -> Tensor:
-        """Which of its parent's 8 children each voxel is: [N] int64."""
-        x, y, z = (self.coordinates & 1).unbind(-1)
-        return 4 * x + 2 * y + z
+    def rows_of_parents(self, fine: Voxels) -> Tensor:
+        """The inverse [8, M]: each fine voxel's parent here, at the place of the child it is."""
+        which = (fine.keys & _ONES) == _key_steps(0, 1, self.keys.device)[:, None]
+        return torch.where(which, self._find_keys(fine._parent_keys()), -1)
+
+    def _parent_keys(self) -> Tensor:
+        return ((self.keys & ~_ONES) >> 1) + _ONES * _BIAS // 2
+
+    def _child_keys(self) -> Tensor:
+        first = (self.keys - _ONES * _BIAS // 2) << 1
+        return first + _key_steps(0, 1, self.keys.device)[:, None]
 
     def _find_keys(self, keys: Tensor) -> Tensor:
         if len(self) == 0:

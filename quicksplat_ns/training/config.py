@@ -20,9 +20,11 @@ class TrainingConfig:
     """Save and stop after this long, even if steps are left."""
     rooms: int = 200
     """Rooms to generate and keep on the device."""
+    batch: int = 4
+    """Rooms a step in the first phase. The second takes half as many."""
     views: int = 60
     """Photos of a room, on average."""
-    width: int = 480
+    width: int = 560
     """Width of a photo, in pixels."""
     seed: int = 0
     """Seeds the weights, the rooms and their order."""

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, is_dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,7 +20,8 @@ from quicksplat_ns.rooms import Flaws, generate_room
 from quicksplat_ns.training.surface import Surface
 
 FIRST_SEED = 1_000_000  # rooms below this are never trained on, so they can judge the weights
-_TRUTH_SIDE = 240
+_ASPECT = 5 / 7
+_STOREY = 60.0  # between rooms that train together. Cameras seldom look straight up or down.
 _FEWEST_VIEWS = 10
 
 
@@ -33,7 +36,7 @@ class Example:
     @staticmethod
     def generate(seed: int, views: int, width: int, device: torch.device) -> Example:
         random = np.random.default_rng(seed)
-        height = round(width * random.choice([9 / 16, 2 / 3, 3 / 4]) / 2) * 2
+        height = round(width * _ASPECT)
         views = round(views * random.uniform(0.5, 1.5))
         room = generate_room(
             seed, views=views, width=width, height=height, device=device, flaws=Flaws.random(seed)
@@ -41,17 +44,17 @@ class Example:
         capture, evidence = measure(in_working_unit(room.capture))
         evidence = replace(evidence, views=evidence.views.shrunk_to(gradient.PIXELS))
 
-        truth = room.truth.thinned(_TRUTH_SIDE).moved(capture.input_to_world).within(FARTHEST)
-        normals = room.normals[room.truth.thinning(_TRUTH_SIDE)].flatten(1, 2)
+        truth = room.truth.thinned(width // 2).moved(capture.input_to_world).within(FARTHEST)
+        normals = room.normals[room.truth.thinning(width // 2)].flatten(1, 2)
         normals = (normals @ room.truth.cameras.rotations).view(*truth.depth.shape, 3)
         return Example(evidence, truth, normals.half())
 
-    def varied(self, random: np.random.Generator) -> Example:
+    def varied(self, random: np.random.Generator, storey: int = 0) -> Example:
         """Some of the views, in another frame, and at times without stereo or without points."""
         evidence, count = self.evidence, len(self.truth)
         kept = (
             count
-            if random.random() < 0.5
+            if random.random() < 0.35
             else random.integers(min(_FEWEST_VIEWS, count), count + 1)
         )
         first = random.integers(count - kept + 1)
@@ -60,16 +63,21 @@ class Example:
         lacking = random.choice(["nothing", "stereo", "points"], p=[0.8, 0.1, 0.1])
         # Only stereo can level a room well.
         move = _random_frame(random, tilt=6.0 if lacking == "stereo" else 0.7)
+        move = Similarity.of(shift=np.array([0, 0, storey * _STOREY])) @ move
         views = evidence.views[some]
         views = replace(views, cameras=views.cameras.moved(move))
         keep = slice(0 if lacking == "points" else None)
         points = Points(move.apply(evidence.points.positions[keep]), evidence.points.colours[keep])
+        fine, coarse = evidence.fine[some].moved(move), evidence.coarse[some].moved(move)
         if lacking == "stereo":
-            fine = coarse = DepthMaps.unknown(views.cameras)
-        else:
-            fine, coarse = evidence.fine[some].moved(move), evidence.coarse[some].moved(move)
+            fine, coarse = fine.above(1), coarse.above(1)
         truth = self.truth[some].moved(move)
         return Example(Evidence(views, fine, coarse, points), truth, self.normals[some])
+
+    @staticmethod
+    def together(rooms: Sequence[Example]) -> Example:
+        """Rooms on different storeys as one scene, so that a batch needs no more launches."""
+        return _concatenated(rooms)
 
     def surface(self) -> Surface:
         cameras, hit = self.truth.cameras, self.truth.depth > 0
@@ -84,6 +92,15 @@ class Example:
         views, truth = self.evidence.views[chosen], self.truth[chosen]
         photos = views.resized(truth.cameras.width, truth.cameras.height).photos
         return Views(truth.cameras, photos), truth
+
+
+def _concatenated(parts: Sequence[Any]) -> Any:
+    """Dataclasses whose tensors all run over views or points, joined; their sizes must agree."""
+    first = parts[0]
+    if is_dataclass(first) and not isinstance(first, type):
+        names = [field.name for field in fields(first)]
+        return type(first)(*(_concatenated([getattr(p, name) for p in parts]) for name in names))
+    return torch.cat(list(parts)) if isinstance(first, Tensor) else first
 
 
 def _random_frame(random: np.random.Generator, tilt: float) -> Similarity:

@@ -24,8 +24,8 @@ from quicksplat_ns.training.update import Update
 
 _WARM_UP = 60  # steps, also after resuming: the update rule's state is not saved
 _RENDER_FROM = 0.85  # of the first phase. Before that, the losses in 3D teach more a second.
-_GRADIENT_VIEWS = 24
-_TARGET_VIEWS = 6
+_GRADIENT_VIEWS = 48  # a step, over all its rooms
+_TARGET_VIEWS = 12
 _REPORT_EVERY = 250
 _MOST_IDLE = 10  # examples in a row that give no step
 
@@ -63,7 +63,7 @@ class Trainer:
         print(f"Saved {config.output_dir / 'priors.safetensors'} at steps {self.steps}.")
 
     def _first_phase(self) -> Iterator[Losses]:
-        for example in self._examples():
+        for example in self._examples(self.config.batch):
             scaffold, occupancies = self.priors.start(example.evidence)
             found = losses.voxel_losses(scaffold, occupancies, example.surface())
             if self.steps["initializer"] >= _RENDER_FROM * self.config.initializer_steps:
@@ -71,7 +71,7 @@ class Trainer:
             yield found
 
     def _second_phase(self) -> Iterator[Losses]:
-        for example in self._examples():
+        for example in self._examples(max(1, self.config.batch // 2)):
             with torch.no_grad():
                 scaffold, _ = self.priors.start(example.evidence)
             if len(scaffold) == 0:
@@ -105,15 +105,16 @@ class Trainer:
                 recent, since = [], time.monotonic()
         self._save()
 
-    def _examples(self) -> Iterator[Example]:
+    def _examples(self, batch: int) -> Iterator[Example]:
         """For as long as they lead to steps. Skips any in which nothing was measured."""
         idle = 0
         while idle < _MOST_IDLE:
-            for index in self.random.permutation(len(self.pool)):
-                example, steps = self.pool[index].varied(self.random), dict(self.steps)
-                if len(example.evidence.seeds[0]):
-                    yield example
-                idle = idle + 1 if self.steps == steps else 0
+            chosen = self.random.integers(len(self.pool), size=batch)
+            rooms = [self.pool[index].varied(self.random, n) for n, index in enumerate(chosen)]
+            example, steps = Example.together(rooms), dict(self.steps)
+            if len(example.evidence.seeds[0]):
+                yield example
+            idle = idle + 1 if self.steps == steps else 0
         raise QuickSplatError(
             "The initializer finds no surface in the training rooms. Give it more steps, or the "
             "rooms more and larger photos."
