@@ -3,5 +3,6 @@
 from quicksplat_ns.stereo.depth import Stereo, estimate_depth
 from quicksplat_ns.stereo.poses import correct_poses
 from quicksplat_ns.stereo.scale import typical_depth
+from quicksplat_ns.stereo.user_depth import with_user_depth
 
-__all__ = ["Stereo", "correct_poses", "estimate_depth", "typical_depth"]
+__all__ = ["Stereo", "correct_poses", "estimate_depth", "typical_depth", "with_user_depth"]

@@ -13,14 +13,17 @@ from torch import Tensor
 from quicksplat_ns.capture import Cameras
 from quicksplat_ns.stereo.tracking import Tracks
 
-TURN_PRIOR, SHIFT_PRIOR = math.radians(0.5), 0.015
+TURN_PRIOR, SHIFT_PRIOR = math.radians(0.5), 0.015  # deviations along each axis, at most
+TIGHTEST = 0.02  # of those
 # Far above a match's own error, since thousands of them share the same faults of lens and shutter.
 MATCH_ERROR = 0.003  # radians
 OUTLIER_SCALE = 1.5  # in median errors
 LEAST_MATCHES = 2
+LEAST_NEARNESS = 1e-3
+STEPS, LOOSE_STEPS = 6, 2
 
 
-def adjust(given: Cameras, start: Cameras, tracks: Tracks, others: Tensor, steps: int) -> Cameras:
+def adjust(given: Cameras, start: Cameras, tracks: Tracks, others: Tensor) -> Cameras:
     """Gauss-Newton from `start`. Tracks are in its pixels; `others` [V, N] is where they lead."""
     rotations, centres = start.rotations.double(), start.centres.double()
     lens = start.intrinsics.double()
@@ -29,52 +32,52 @@ def adjust(given: Cameras, start: Cameras, tracks: Tracks, others: Tensor, steps
     targets = (tracks.matches - middle[others][:, None]) / focal[others][:, None]
     found = tracks.found & (tracks.found.sum(-1, keepdim=True) >= LEAST_MATCHES)
     nearness, sharpness = tracks.nearness.double(), tracks.sharpness.double()
-    widest = torch.full((2, 3), SHIFT_PRIOR, dtype=torch.float64, device=given.device)
-    widest[0] = TURN_PRIOR
-    own = torch.arange(len(given), device=given.device)
-    slots = (
-        torch.cat([own[:, None], others], 1)[..., None] * 6 + own.new_ones(6).cumsum(0) - 1
-    ).flatten(1)
-    for step in range(steps):
+    unknowns = torch.arange(6 * len(given), device=given.device).view(-1, 6)
+    slots = torch.cat([unknowns, unknowns[others].flatten(1)], 1)
+    for step in range(STEPS):
         errors, by_own, by_other, by_point = _linearise(
             rotations, centres, others, rays, nearness, targets, sharpness
         )
         root = _robust_weights(errors, found).sqrt()[..., None] / MATCH_ERROR
         errors, by_point = errors * root, by_point * root
-        by_own, by_other = by_own * root[..., None], by_other * root[..., None]
         firmness = by_point.square().sum((2, 3)) + 1.0
         pull = (by_point * errors).sum((2, 3))
-        if step == 0:  # the rough depths are far worse than the poses, so mend them alone first
-            nearness = (nearness - pull / firmness).clamp(min=1e-3)
-            continue
-        coupling = _per_camera(by_own, by_other, by_point)
-        blocks = _camera_blocks(by_own, by_other) - coupling.mT @ (coupling / firmness[..., None])
-        slopes = _per_camera(by_own, by_other, errors) - coupling * (pull / firmness)[..., None]
-        drift = torch.cat(
-            [_log(rotations @ given.rotations.double().mT), centres - given.centres], 1
-        )
-        spread = widest
-        if step > 1:
-            spread = (
-                drift.view(-1, 2, 3)
-                .square()
-                .mean((0, 2))
-                .sqrt()[:, None]
-                .clamp(widest / 50, widest)
-            )
-        stiffness = (spread**-2).view(1, 6).expand_as(drift)
-        system, gradient = torch.diag(stiffness.flatten()), (stiffness * drift).flatten()
-        system.view(-1).index_add_(
-            0, (slots[:, :, None] * len(system) + slots[:, None]).flatten(), blocks.flatten()
-        )
-        gradient.index_add_(0, slots.flatten(), slopes.sum(1).flatten())
-        move = -torch.cholesky_solve(gradient[:, None], torch.linalg.cholesky_ex(system).L)[:, 0]
-        nearness = (nearness - (pull + (coupling * move[slots][:, None]).sum(-1)) / firmness).clamp(
-            min=1e-3
-        )
-        turn, shift = move.view(-1, 2, 3).unbind(1)
-        rotations, centres = _exp(turn) @ rotations, centres + shift
+        if step:  # the rough depths are far worse than the poses, so the first step mends only them
+            by_own, by_other = by_own * root[..., None], by_other * root[..., None]
+            coupling = _per_camera(by_own, by_other, by_point)
+            eased = coupling / firmness[..., None]
+            blocks = _camera_blocks(by_own, by_other) - coupling.mT @ eased
+            slopes = (_per_camera(by_own, by_other, errors) - eased * pull[..., None]).sum(1)
+            turned = _log(rotations @ given.rotations.double().mT)
+            drift = torch.stack([turned, centres - given.centres], 1)
+            move = _solve(blocks, slopes, slots, drift, _prior(drift, step >= LOOSE_STEPS))
+            pull = pull + (coupling * move.flatten()[slots][:, None]).sum(-1)
+            rotations, centres = _exp(move[:, 0]) @ rotations, centres + move[:, 1]
+        nearness = (nearness - pull / firmness).clamp(min=LEAST_NEARNESS)
     return Cameras.from_poses(rotations, centres, given.intrinsics, given.width, given.height)
+
+
+def _prior(drift: Tensor, adapt: bool) -> Tensor:
+    """How far [V, 2, 3] turns and shifts are expected to drift from the given poses.
+
+    Adapted, that is as far as they have on average. So good poses come to be held tightly, and
+    the faults of the photos cannot bend them.
+    """
+    widest = torch.full_like(drift, SHIFT_PRIOR)
+    widest[:, 0] = TURN_PRIOR
+    usual = drift.square().mean((0, 2), keepdim=True).sqrt()
+    return usual.clamp(TIGHTEST * widest, widest) if adapt else widest
+
+
+def _solve(blocks: Tensor, slopes: Tensor, slots: Tensor, drift: Tensor, prior: Tensor) -> Tensor:
+    """Add up each view's equations at its `slots`, with the prior, and find the move [V, 2, 3]."""
+    stiffness = prior.flatten() ** -2
+    system, gradient = torch.diag(stiffness), stiffness * drift.flatten()
+    places = slots[:, :, None] * len(system) + slots[:, None]
+    system.view(-1).index_add_(0, places.flatten(), blocks.flatten())
+    gradient.index_add_(0, slots.flatten(), slopes.flatten())
+    factor = torch.linalg.cholesky_ex(system).L  # unlike `cholesky`, does not wait for the GPU
+    return -torch.cholesky_solve(gradient[:, None], factor).view_as(drift)
 
 
 def _linearise(

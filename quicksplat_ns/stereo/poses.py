@@ -27,5 +27,5 @@ def correct_poses(views: Views, points: Points) -> Cameras:
         pyramid = [greys[pixels] for pixels in sizes]
         start = cameras.resized(pyramid[-1].shape[2], pyramid[-1].shape[1])
         tracks = track(start, pyramid, nearness, neighbours)
-        cameras = adjust(views.cameras, start, tracks, neighbours.index, 6)
+        cameras = adjust(views.cameras, start, tracks, neighbours.index)
     return cameras

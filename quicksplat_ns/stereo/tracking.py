@@ -17,6 +17,7 @@ RADIUS = 4  # of a patch, in pixels of whichever level it is cut from
 STEPS = 3  # of Lucas-Kanade on each level
 LEAST_CORRELATION = 0.85
 LEAST_CORNERNESS = 1.0  # mean squared gradient in the weaker direction
+MOST_CONTRAST = 1e4  # a patch with more has touched a masked pixel
 SAMPLES_AT_ONCE = {"cpu": 2**19, "cuda": 2**25}
 
 
@@ -61,15 +62,15 @@ def _track(
     for grey in pyramid:
         zoom = _size(grey) / size
         centres = ((corners + 0.5) * zoom - 0.5)[:, :, None, None]
-        patch, gradient, contrast = _template(grey, own, centres + offsets, offsets)
+        patch, gradient, contrast = _template(grey, own, centres + offsets)
         structure = gradient.transpose(-1, -2) @ gradient
         solver = gradient @ _inverse(structure + 0.01 * torch.eye(2, device=own.device))
         for _ in range(STEPS):
             centres = ((matches + 0.5) * zoom - 0.5)[..., None, :]
             seen, level = _normalised(_sample(grey, others[:, None, :, None], centres + spread))
-            step = ((patch - seen) @ solver).clamp(-1.5, 1.5) * (level < 1e4)
+            step = ((patch - seen) @ solver).clamp(-1.5, 1.5) * (level < MOST_CONTRAST)
             matches = matches + (affine * step[..., None, :]).sum(-1) / zoom
-    found = ahead & ((patch * seen).sum(-1) > LEAST_CORRELATION) & (level[..., 0] < 1e4)
+    found = ahead & ((patch * seen).sum(-1) > LEAST_CORRELATION) & (level[..., 0] < MOST_CONTRAST)
     found &= ((matches >= RADIUS) & (matches <= size - 1 - RADIUS)).all(-1)
     cornerness = _weaker(structure[..., 0, 0], structure[..., 0, 1], structure[..., 1, 1])
     found &= (cornerness * contrast[..., 0, 0] ** 2 / len(offsets) > LEAST_CORNERNESS)[..., None]
@@ -119,7 +120,7 @@ def _predict(corners: Tensor, near: Tensor, slope: Tensor, warps: Tensor) -> tup
     return pixels, affine, (image[..., 2] > 1e-3) & (area > 0.3) & (area < 3)
 
 
-def _template(grey: Tensor, own: Tensor, pixels: Tensor, offsets: Tensor) -> tuple[Tensor, ...]:
+def _template(grey: Tensor, own: Tensor, pixels: Tensor) -> tuple[Tensor, ...]:
     """Unit patches [C, K, 1, P], their gradients [C, K, P, 2] and contrast [C, K, 1, 1]."""
     patch, contrast = _normalised(_sample(grey, own[:, None, None, None], pixels))
     square = patch.view(*patch.shape[:2], 2 * RADIUS + 1, -1)
@@ -127,7 +128,7 @@ def _template(grey: Tensor, own: Tensor, pixels: Tensor, offsets: Tensor) -> tup
     # Take out what a change of brightness or contrast would explain.
     gradient = gradient - gradient.mean(2, keepdim=True)
     gradient = gradient - patch.transpose(2, 3) * (patch @ gradient)
-    return patch, gradient * (contrast < 1e4), contrast
+    return patch, gradient * (contrast < MOST_CONTRAST), contrast
 
 
 def _sample(grey: Tensor, view: Tensor, pixels: Tensor) -> Tensor:
