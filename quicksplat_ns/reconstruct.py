@@ -54,39 +54,48 @@ def reconstruct(capture: Capture, settings: Settings | None = None) -> Reconstru
     return Reconstruction(last.scene, last.mesh, last.seconds)
 
 
-def most_steps(settings: Settings) -> int:
-    """The most times that `reconstruct_steps` yields."""
-    return 4 + settings.steps + (0 if settings.refinement == "none" else refine.REPORTS)
+def most_steps(settings: Settings, learned: bool = True) -> int:
+    """The most times that `reconstruct_steps` yields, with the priors' steps or without."""
+    return 4 + learned * settings.steps + (settings.refinement != "none") * refine.REPORTS
 
 
 def reconstruct_steps(
-    capture: Capture, settings: Settings, priors: Priors | None
+    capture: Capture, settings: Settings, priors: Priors | None, saved: Scene | None = None
 ) -> Iterator[Progress]:
-    """The same on the capture's device, pausing between stages. The pauses are not timed."""
+    """The same on the capture's device, pausing between stages. The pauses are not timed.
+
+    A saved scene of that capture takes the place of the poses' correction and of the priors.
+    """
+    steps = most_steps(settings, learned=priors is not None and saved is None)
     seconds: dict[str, float] = {}
     started = time.perf_counter()
-    for count, (stage, scene, mesh) in enumerate(_stages(capture, settings, priors), 1):
+    for count, (stage, scene, mesh) in enumerate(_stages(capture, settings, priors, saved), 1):
         backend.synchronize(capture.device)
         seconds[stage] = seconds.get(stage, 0) + time.perf_counter() - started
-        done = count / most_steps(settings) if mesh is None else 1.0
+        done = count / steps if mesh is None else 1.0
         yield Progress(stage, done, scene, seconds | {"total": sum(seconds.values())}, mesh)
         started = time.perf_counter()
 
 
 @torch.no_grad()
 def _stages(
-    capture: Capture, settings: Settings, priors: Priors | None
+    capture: Capture, settings: Settings, priors: Priors | None, saved: Scene | None
 ) -> Iterator[tuple[str, Scene | None, Mesh | None]]:
-    capture = in_working_unit(capture, settings.metres_per_unit)
-    if settings.correct_poses:
+    capture = saved.place(capture) if saved else in_working_unit(capture, settings.metres_per_unit)
+    if settings.correct_poses and not saved:
         cameras = stereo.correct_poses(capture.views, capture.points)
         capture = replace(capture, views=replace(capture.views, cameras=cameras))
     yield "poses", None, None
 
     capture, evidence = measure(capture, settings.stereo)
+    if saved:  # measuring has levelled the frame anew, and the disks are in the old one
+        back = saved.input_to_world @ capture.input_to_world.inverse()
+        capture = capture.moved(back)
+        fine, coarse = evidence.fine.moved(back), evidence.coarse.moved(back)
+        evidence = Evidence(capture.views, fine, coarse, capture.points)
     yield "stereo", None, None
 
-    for stage, disks, voxels in _surfaces(evidence, settings, priors):
+    for stage, disks, voxels in _surfaces(evidence, settings, priors, saved):
         if len(disks) == 0:
             raise QuickSplatError(NO_SURFACE)
         support = ask(disks.positions, evidence.sure, VOXEL).near
@@ -100,10 +109,13 @@ def _stages(
 
 
 def _surfaces(
-    evidence: Evidence, settings: Settings, priors: Priors | None
+    evidence: Evidence, settings: Settings, priors: Priors | None, saved: Scene | None
 ) -> Iterator[tuple[str, Disks, Voxels]]:
     """Ever better disks, each time with the stage that made them and their voxels."""
-    if priors is None:
+    if saved:
+        disks, voxels = saved.disks, Voxels.gather(saved.voxels)[0]
+        yield "checkpoint", disks, voxels
+    elif priors is None:
         disks = disks_on_evidence(evidence)
         voxels = Voxels.around(disks.positions, VOXEL)[0]
         yield "control", disks, voxels

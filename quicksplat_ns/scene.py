@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 import torch
 from torch import Tensor
 
-from quicksplat_ns.capture import Cameras, DepthMaps, Similarity, Views
+from quicksplat_ns.capture import Cameras, Capture, DepthMaps, Similarity, Views
 from quicksplat_ns.capture.frames import FARTHEST
 from quicksplat_ns.errors import QuickSplatError
+from quicksplat_ns.evidence.facts import VOXEL
 from quicksplat_ns.mesh import Mesh, fuse
 from quicksplat_ns.render import Disks, render_depth
+from quicksplat_ns.sparse import Voxels
 
 MESH_VOXEL = 0.02
+MOST_CORRECTION = 0.25  # cameras that are typically farther from the saved ones are other cameras
 NO_SURFACE = (
     "Found no surface in this capture. Check that the photos overlap, that they were taken from "
     "different positions, and that their poses are right."
@@ -33,6 +36,22 @@ class Scene:
 
     def to(self, device: torch.device | str) -> Scene:
         return Scene.from_state({name: part.to(device) for name, part in self.state().items()})
+
+    def place(self, capture: Capture) -> Capture:
+        """The capture that this was made from, in the working frame and with corrected cameras."""
+        capture = capture.moved(self.input_to_world @ capture.input_to_world.inverse())
+        given = capture.views.cameras
+        if len(given) != len(self.cameras):
+            fault = f"it used {len(self.cameras)} photos, and there are now {len(given)}"
+        elif (given.centres - self.cameras.centres).norm(dim=1).median() > MOST_CORRECTION:
+            fault = "its cameras stood elsewhere"
+        else:
+            cameras = self.cameras.resized(given.width, given.height)
+            return replace(capture, views=replace(capture.views, cameras=cameras))
+        raise QuickSplatError(
+            f"The saved run was not made from this capture: {fault}. "
+            "Give it the same capture and the same split, or start a new run."
+        )
 
     def state(self) -> dict[str, Tensor]:
         """Plain tensors, for a checkpoint."""
@@ -59,11 +78,23 @@ class Scene:
 
 
 def mesh_scene(scene: Scene, views: Views) -> Mesh:
-    """Fuses the disks' median depth in the training views. The mesh is in the input's frame."""
-    maps = DepthMaps.certain(scene.cameras, render_depth(scene.disks, scene.cameras))
+    """Fuses the disks' median depth in the views of `Scene.place`, into the input's frame."""
+    maps = DepthMaps.certain(views.cameras, render_depth(scene.disks, views.cameras))
     if views.masks is not None:
         maps = maps.where(views.masks)
     mesh = fuse(maps.within(FARTHEST), views.photos, MESH_VOXEL)
     if len(mesh.faces) == 0:
         raise QuickSplatError(NO_SURFACE)
+    mesh = replace(mesh, support=_support_at(mesh.vertices, scene))
     return mesh.moved(scene.input_to_world.inverse())
+
+
+def _support_at(points: Tensor, scene: Scene) -> Tensor:
+    """The mean support [P], by opacity, of the disks in the eight voxels round each point."""
+    voxels, rows = Voxels.around(scene.disks.positions, VOXEL)
+    weights = scene.disks.opacities
+    sums = weights.new_zeros(len(voxels) + 1, 2)  # the last row stands for empty voxels
+    sums.index_add_(0, rows, torch.stack([weights * scene.support, weights], dim=1))
+    corners, own = Voxels.around(points - VOXEL / 2, VOXEL)
+    total, weight = sums[voxels.rows_around(corners, 0, 1).long()].sum(0)[own].T
+    return total / weight.clamp(min=1e-6)

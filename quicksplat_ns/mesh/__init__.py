@@ -1,5 +1,6 @@
 """Depth maps to a mesh; and meshes to files, pictures and scores."""
 
+from quicksplat_ns.mesh.coverage import coverage_picture
 from quicksplat_ns.mesh.files import read_mesh, read_truth, write_mesh
 from quicksplat_ns.mesh.fusion import fuse
 from quicksplat_ns.mesh.metrics import score_mesh
@@ -10,6 +11,7 @@ from quicksplat_ns.mesh.triangles import Mesh
 __all__ = [
     "Mesh",
     "cast_depth",
+    "coverage_picture",
     "fuse",
     "overview",
     "picture",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-import os
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,10 +15,12 @@ from torch import Tensor
 
 from quicksplat_ns.capture import Cameras, DepthMaps
 from quicksplat_ns.errors import QuickSplatError
+from quicksplat_ns.files import write_whole
 from quicksplat_ns.mesh.triangles import Mesh
 
 _AXES = ["x", "y", "z"]
 _CHANNELS = ["red", "green", "blue"]
+_SUPPORT = "quality"  # the name under which MeshLab shows and filters a number at each vertex
 _CORNER_LISTS = ("vertex_indices", "vertex_index")
 _ROUNDING = 1e-6  # how far float32 may move a vertex, as a share of the mesh's extent
 
@@ -31,30 +33,20 @@ def write_mesh(mesh: Mesh, path: Path | str) -> None:
     error = (mesh.vertices - mesh.vertices.float()).abs().max()
     extent = (mesh.vertices.amax(0) - mesh.vertices.amin(0)).max()
     real = "<f8" if error > _ROUNDING * extent else "<f4"
-    vertices = np.rec.fromarrays(
-        [*mesh.vertices.cpu().numpy().T, *mesh.colours.cpu().numpy().T],
-        dtype=[(axis, real) for axis in _AXES] + [(channel, "u1") for channel in _CHANNELS],
-    )
+    columns = [*mesh.vertices.cpu().numpy().T, *mesh.colours.cpu().numpy().T]
+    kinds = [(axis, real) for axis in _AXES] + [(channel, "u1") for channel in _CHANNELS]
+    if mesh.support is not None:
+        columns.append(mesh.support.cpu().numpy())
+        kinds.append((_SUPPORT, "<f4"))
+    vertices = np.rec.fromarrays(columns, dtype=kinds)
     corners = mesh.faces.int().cpu().numpy().astype("<i4", order="C", copy=False)
     faces = corners.view([(_CORNER_LISTS[0], "<i4", 3)])[:, 0]
     elements = [PlyElement.describe(vertices, "vertex"), PlyElement.describe(faces, "face")]
     # plyfile writes lists one at a time, so it gives the header and the rows are packed here.
     rows = np.empty(len(corners), [("length", "u1"), ("corners", "<i4", 3)])
     rows["length"], rows["corners"] = 3, corners
-
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with partial.open("wb") as file:
-                file.write(f"{PlyData(elements, byte_order='<').header}\n".encode())
-                file.write(vertices.tobytes())
-                file.write(rows.tobytes())
-            os.replace(partial, path)
-        finally:
-            partial.unlink(missing_ok=True)
-    except OSError as fault:
-        raise QuickSplatError(f"Cannot write {path}: {fault.strerror}.") from fault
+    header = f"{PlyData(elements, byte_order='<').header}\n"
+    write_whole(path, header.encode(), vertices.tobytes(), rows.tobytes())
 
 
 def read_mesh(path: Path | str) -> Mesh:
@@ -73,10 +65,12 @@ def read_mesh(path: Path | str) -> Mesh:
     faces = torch.from_numpy(corners.astype(np.int64))
     if faces.min() < 0 or faces.max() >= len(vertices):
         raise QuickSplatError(f"{path} has faces whose vertices are missing.")
-    table = ply["vertex"].data
+    table, mesh = ply["vertex"].data, Mesh.grey(vertices, faces)
     if all(name in table.dtype.names and table.dtype[name] == np.uint8 for name in _CHANNELS):
-        return Mesh(vertices, faces, _columns(table, _CHANNELS))
-    return Mesh.grey(vertices, faces)
+        mesh = replace(mesh, colours=_columns(table, _CHANNELS))
+    if _SUPPORT in table.dtype.names:
+        mesh = replace(mesh, support=torch.from_numpy(table[_SUPPORT].astype(np.float32)))
+    return mesh
 
 
 def read_truth(folder: Path | str) -> tuple[DepthMaps, Tensor]:

@@ -26,6 +26,7 @@ _DISTANCE = 3.5  # in radii of the room
 _STRAYS = 0.002  # the share of vertices that may fall off each side of the frame
 _BORDER = 0.06  # of the width
 _FRAMING_FACES = 50_000
+_HEIGHT_ABOVE = 0.9  # in widths of the room: low enough to see the inside of its walls
 
 
 def picture(mesh: Mesh, cameras: Cameras, coloured: bool = False) -> Tensor:
@@ -61,6 +62,31 @@ def overview(mesh: Mesh) -> Tensor:
     colour = hits.interpolate(mesh.faces, mesh.colours) / 255 * (0.7 + 0.4 * grey)
     both = torch.cat([_on_white(colour, hits), _on_white(grey, hits)], dim=2)
     return _to_bytes(F.avg_pool2d(both[0].permute(2, 0, 1), _SUPERSAMPLING).permute(1, 2, 0))
+
+
+def shaded_from_above(mesh: Mesh, landmarks: Tensor, side: int) -> tuple[Tensor, Cameras]:
+    """Straight down into a room with +z up: [H, W, 3] uint8, at most `side` across, and the camera.
+
+    Faces seen from behind are left out. Landmarks [P, 3] stay in the frame.
+    """
+    points = mesh.vertices[:: 1 + len(mesh.vertices) // _FRAMING_FACES].float()
+    bounds = points.quantile(torch.tensor([_STRAYS, 1 - _STRAYS]), dim=0)
+    points = torch.cat([points.clamp(*bounds), landmarks])
+    low, high = points.amin(0), points.amax(0)
+    eye = (low + high) / 2
+    eye[2] = high[2] + _HEIGHT_ABOVE * (high - low).max()
+    down = torch.diag(torch.tensor([1.0, -1, -1]))
+    local = (points - eye) @ down
+    low, high = (local[:, :2] / local[:, 2:]).aminmax(dim=0)
+    focal = (1 - _BORDER) * side / (high - low).max()
+    size = (focal * (high - low) + _BORDER * side).round()
+    lens = torch.cat([focal.repeat(2), size / 2 - focal * (low + high) / 2])
+    camera = Cameras.from_poses(down[None], eye[None], lens[None], *size.long().tolist())
+
+    hits = cast(mesh, camera, cull_backs=True)
+    light = _shade(hits.interpolate(mesh.faces, mesh.vertex_normals()), camera)
+    colour = hits.interpolate(mesh.faces, mesh.colours) / 255 * (0.55 + 0.5 * light)
+    return _to_bytes(_on_white(colour * _openness(hits, camera), hits))[0], camera
 
 
 def _shade(normals: Tensor, camera: Cameras) -> Tensor:

@@ -20,6 +20,7 @@ class Mesh:
     vertices: Tensor  # [N, 3] float32 or float64
     faces: Tensor  # [F, 3] int64, anticlockwise from the front
     colours: Tensor  # [N, 3] uint8
+    support: Tensor | None = None  # [N] float32: photos that measured depth there, by confidence
 
     @staticmethod
     def grey(vertices: Tensor, faces: Tensor) -> Mesh:
@@ -30,7 +31,9 @@ class Mesh:
         return len(self.faces) == 0
 
     def to(self, device: torch.device | str) -> Mesh:
-        return Mesh(self.vertices.to(device), self.faces.to(device), self.colours.to(device))
+        support = None if self.support is None else self.support.to(device)
+        parts = self.vertices.to(device), self.faces.to(device), self.colours.to(device)
+        return Mesh(*parts, support)
 
     def moved(self, old_to_new: Similarity) -> Mesh:
         """The same mesh in another frame, in float64, which holds georeferenced coordinates."""
@@ -56,7 +59,8 @@ class Mesh:
         totals.index_add_(0, parts, areas.double())
         faces = self.faces[(totals[parts] >= least_area) & (areas > 0)]
         used = torch.zeros_like(totals, dtype=torch.bool).index_fill_(0, faces.flatten(), True)
-        return Mesh(self.vertices[used], (used.cumsum(0) - 1)[faces], self.colours[used])
+        support = None if self.support is None else self.support[used]
+        return Mesh(self.vertices[used], (used.cumsum(0) - 1)[faces], self.colours[used], support)
 
 
 def _label_parts(faces: Tensor, count: int) -> Tensor:

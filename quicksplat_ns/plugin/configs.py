@@ -9,9 +9,10 @@ import math
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 import tyro
+import yaml
 from nerfstudio.configs.base_config import LocalWriterConfig, LoggingConfig, ViewerConfig
 from nerfstudio.data.datamanagers.full_images_datamanager import FullImageDatamanagerConfig
 from nerfstudio.engine.trainer import TrainerConfig
@@ -19,8 +20,9 @@ from nerfstudio.models.base_model import ModelConfig
 from nerfstudio.pipelines.base_pipeline import VanillaPipelineConfig
 
 from quicksplat_ns.errors import QuickSplatError
+from quicksplat_ns.files import write_whole
 from quicksplat_ns.plugin.console import plain_failures
-from quicksplat_ns.plugin.patches import LOOPBACK
+from quicksplat_ns.plugin.patches import LOOPBACK, config_being_opened
 from quicksplat_ns.settings import Settings
 
 if TYPE_CHECKING:
@@ -28,6 +30,17 @@ if TYPE_CHECKING:
     from quicksplat_ns.plugin.pipeline import QuickSplatPipeline
     from quicksplat_ns.plugin.trainer import QuickSplatTrainer
     from quicksplat_ns.readers import CaptureDataManager
+
+
+class _Dumper(yaml.Dumper):
+    """Writes a path as one string, which can be edited and which any Python can load."""
+
+    def represent_path(self, path: Path) -> yaml.Node:
+        tag = "tag:yaml.org,2002:python/object/apply:pathlib.Path"
+        return self.represent_sequence(tag, [str(path)])
+
+
+_Dumper.add_multi_representer(Path, _Dumper.represent_path)
 
 
 @dataclass
@@ -87,6 +100,7 @@ class QuickSplatTrainerConfig(TrainerConfig):
     steps_per_eval_batch: tyro.conf.Suppress[int] = 0
     steps_per_eval_image: tyro.conf.Suppress[int] = 0
     steps_per_eval_all_images: tyro.conf.Suppress[int] = 0
+    opened_from = cast("Path | None", None)  # where a saved run now is. No field, so never saved.
 
     def print_to_terminal(self) -> None:
         """Prints nothing: it would be pages, and it is all in `config.yml`."""
@@ -96,15 +110,43 @@ class QuickSplatTrainerConfig(TrainerConfig):
         with plain_failures():
             self._check()
             manager = self.pipeline.datamanager
-            data = Path(os.path.abspath(manager.data or manager.dataparser.data))
-            self.data = manager.data = manager.dataparser.data = data
+            self._set_data(Path(os.path.abspath(manager.data or manager.dataparser.data)))
             self.output_dir: Path = Path(os.path.abspath(self.output_dir))
-            try:
-                super().save_config()
-            except OSError as error:
-                raise QuickSplatError(
-                    f"Cannot write the run: {error}. Set --output-dir."
-                ) from error
+            text = yaml.dump(self, Dumper=_Dumper, width=math.inf)
+            write_whole(self.get_base_dir() / "config.yml", text.encode())
+
+    def get_base_dir(self) -> Path:
+        return self.opened_from or super().get_base_dir()
+
+    def get_checkpoint_dir(self) -> Path:
+        """Every command that opens a run asks this first."""
+        if path := config_being_opened():
+            with plain_failures():
+                self._open(path)
+        return super().get_checkpoint_dir()
+
+    def _open(self, path: Path) -> None:
+        """Finds the run where it is now, and checks what Nerfstudio would load unchecked."""
+        from quicksplat_ns.plugin.checkpoints import find_checkpoint, read_checkpoint
+
+        made_in = super().get_base_dir()
+        self.opened_from = Path(os.path.abspath(path)).parent
+        checkpoint = find_checkpoint(self.opened_from / self.relative_model_dir)
+        self.load_step: int | None = read_checkpoint(checkpoint)[1]
+
+        data = self.pipeline.datamanager.data
+        moved_along = self.opened_from / os.path.relpath(data, made_in)
+        places = [place for place in (data, Path(os.path.normpath(moved_along))) if place.exists()]
+        if not places:
+            raise QuickSplatError(
+                f"This run's capture is no longer at {data}. Change that path in {path}."
+            )
+        self._set_data(places[0])
+
+    def _set_data(self, data: Path) -> None:
+        """Nerfstudio keeps it in three places. As one object, the file spells it once."""
+        manager = self.pipeline.datamanager
+        self.data = manager.data = manager.dataparser.data = data
 
     def _check(self) -> None:
         if self.machine.num_devices * self.machine.num_machines != 1:
@@ -112,8 +154,6 @@ class QuickSplatTrainerConfig(TrainerConfig):
         unit = self.pipeline.model.metres_per_unit
         if unit is not None and not 0 < unit < math.inf:
             raise QuickSplatError("--pipeline.model.metres-per-unit must be a positive number.")
-        if self.load_dir or self.load_checkpoint:
-            raise QuickSplatError("A saved run cannot be resumed. Start a new one.")
 
     def setup(self, **kwargs: Any) -> QuickSplatTrainer:
         from quicksplat_ns.plugin.trainer import QuickSplatTrainer

@@ -27,9 +27,10 @@ def mesh_run(config_path: Path) -> Mesh:
     allow_numpy_in_checkpoints()
     config, pipeline, _, _ = eval_setup(config_path, test_mode="inference")
     if isinstance(pipeline.model, QuickSplatModel):
-        assert pipeline.model.scene is not None  # the checkpoint has been loaded
-        views = pipeline.datamanager.training_views().to(pipeline.device)
-        return mesh_scene(pipeline.model.scene, views)
+        scene = pipeline.model.scene
+        assert scene is not None  # the checkpoint has been loaded
+        capture = pipeline.datamanager.capture().to(pipeline.device)
+        return mesh_scene(scene, scene.place(capture).views)
     # Our parser arrives at the same frame as the run's own, and knows the way back to the input's.
     theirs = config.pipeline.datamanager
     ours = FullImageDatamanagerConfig(data=theirs.data, dataparser=theirs.dataparser)

@@ -15,14 +15,13 @@ from pytorch_msssim import ssim
 from torch import Tensor
 
 from quicksplat_ns.capture import Capture, Similarity
-from quicksplat_ns.errors import QuickSplatError
+from quicksplat_ns.plugin.checkpoints import from_state, to_state
 from quicksplat_ns.plugin.splats import as_gaussians, no_disks
 from quicksplat_ns.priors import load_priors
 from quicksplat_ns.readers.cameras import from_nerfstudio
 from quicksplat_ns.reconstruct import Progress, Scene, reconstruct_steps
 from quicksplat_ns.render import Disks, render
 
-CHECKPOINT_FORMAT = 1
 BACKGROUND = (0.149, 0.1647, 0.2157)  # splatfacto's, so that image scores compare
 
 
@@ -40,12 +39,17 @@ class QuickSplatModel(SplatfactoModel):
         self.background_color = torch.tensor(BACKGROUND)
 
     def reconstruct(self, capture: Capture) -> Iterator[Progress]:
-        """Loads the networks now; then each step of the result moves the scene on."""
-        self.priors = load_priors(self.config.priors, self.device)
-        return map(self._keep, reconstruct_steps(capture.to(self.device), self.config, self.priors))
+        """Loads what it needs now; then each step of the result moves the scene on.
+
+        If there is a scene already, as from a checkpoint, it goes on from that.
+        """
+        if self.scene is None:
+            self.priors = load_priors(self.config.priors, self.device)
+        steps = reconstruct_steps(capture.to(self.device), self.config, self.priors, self.scene)
+        return map(self._keep, steps)
 
     def _keep(self, progress: Progress) -> Progress:
-        self.scene = progress.scene
+        self.scene = progress.scene or self.scene
         return progress
 
     def _disks_and_frame(self) -> tuple[Disks, Similarity]:
@@ -116,26 +120,12 @@ class QuickSplatModel(SplatfactoModel):
         keep_vars: bool = False,
     ) -> dict[str, Tensor]:
         """The scene, on the CPU. Without the networks, a run outlives their retraining."""
-        state = {"format": torch.tensor(CHECKPOINT_FORMAT)}
-        if self.scene is not None:
-            state |= {f"scene.{name}": value for name, value in self.scene.state().items()}
         destination = {} if destination is None else destination
-        destination.update({prefix + name: value.detach().cpu() for name, value in state.items()})
+        destination.update({} if self.scene is None else to_state(self.scene, prefix))
         return destination
 
     def load_state_dict(self, state_dict: Mapping[str, Tensor], strict: bool = True) -> None:
-        found = int(state_dict.get("format", 0))
-        if found != CHECKPOINT_FORMAT:
-            raise QuickSplatError(
-                f"This run's checkpoint has format {found}, and this release reads format "
-                f"{CHECKPOINT_FORMAT}. Upgrade quicksplat-ns, or make the run again."
-            )
-        state = {
-            name.removeprefix("scene."): value
-            for name, value in state_dict.items()
-            if name.startswith("scene.")
-        }
-        self.scene = Scene.from_state(state).to(self.device)
+        self.scene = from_state(state_dict).to(self.device)
 
 
 @contextmanager

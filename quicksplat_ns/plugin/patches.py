@@ -1,6 +1,8 @@
 """Every change that we make to Nerfstudio. Each leans on version 1.1.5, and each has a test."""
 
 import sys
+import traceback
+from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
@@ -47,6 +49,18 @@ def keep_viewer_on_loopback() -> None:
         start(config, *args)
 
     script._start_viewer = start_on_loopback
+
+
+def config_being_opened() -> Path | None:
+    """The `config.yml` that `eval_setup` is opening, if this is called from within it.
+
+    It tells a config nothing of where it was found, and would look for a run where that was made.
+    """
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        place = frame.f_globals.get("__name__"), frame.f_code.co_name
+        if place == ("nerfstudio.utils.eval_utils", "eval_setup"):
+            return Path(frame.f_locals["config_path"])
+    return None
 
 
 def allow_numpy_in_checkpoints() -> None:

@@ -1,5 +1,6 @@
 """What a run says about itself: `report.json`, and the summary in the terminal."""
 
+import io
 import json
 import platform
 import resource
@@ -12,14 +13,17 @@ from typing import Any
 import torch
 
 from quicksplat_ns.capture import Capture
-from quicksplat_ns.mesh import Mesh
+from quicksplat_ns.files import write_whole
+from quicksplat_ns.mesh import Mesh, coverage_picture
 from quicksplat_ns.plugin.configs import QuickSplatTrainerConfig
 from quicksplat_ns.plugin.console import CONSOLE, print_command, print_table
 from quicksplat_ns.plugin.pipeline import QuickSplatPipeline
+from quicksplat_ns.scene import Scene
 from quicksplat_ns.settings import Settings
 
 PACKAGES = ("quicksplat-ns", "nerfstudio", "torch", "numpy")
 MIB = 2**20
+SUPPORTED = 1.0  # the support from which a vertex counts as measured
 
 
 def describe(capture: Capture) -> str:
@@ -40,6 +44,7 @@ def make_report(
     mesh: Mesh,
     seconds: dict[str, float],
 ) -> dict[str, Any]:
+    assert mesh.support is not None
     model, device = pipeline.model, pipeline.device
     on_gpu = device.type == "cuda"
     resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
@@ -63,6 +68,7 @@ def make_report(
             "vertices": len(mesh.vertices),
             "triangles": len(mesh.faces),
         },
+        "measured_share": float((mesh.support >= SUPPORTED).float().mean()),
         "frames": {
             "input_to_working": model.scene.input_to_world.matrix.tolist(),
             "input_to_nerfstudio": model.input_to_parser.matrix.tolist(),
@@ -73,7 +79,14 @@ def make_report(
 
 
 def write_report(path: Path, report: dict[str, Any]) -> None:
-    path.write_text(json.dumps(report, indent=2) + "\n")
+    write_whole(path, json.dumps(report, indent=2).encode(), b"\n")
+
+
+def write_coverage(path: Path, mesh: Mesh, scene: Scene) -> None:
+    """Drawn in the working frame, which is level whatever the input's is."""
+    buffer = io.BytesIO()
+    coverage_picture(mesh.moved(scene.input_to_world), scene.cameras).save(buffer, "png")
+    write_whole(path, buffer.getvalue())
 
 
 def print_summary(report: dict[str, Any], run: Path) -> None:
@@ -83,8 +96,10 @@ def print_summary(report: dict[str, Any], run: Path) -> None:
         [(stage, f"{value:.2f}", "s") for stage, value in seconds]
         + [("peak memory", f"{memory['gpu'] or memory['host']:,}", f"MiB on {report['device']}")]
         + [(name, f"{counts[name]:,}", "") for name in ("disks", "triangles")]
+        + [("measured", f"{100 * report['measured_share']:.0f}", "% of vertices")]
     )
-    CONSOLE.print(f"Mesh, in the frame and units of the input: {run / 'mesh.ply'}\nTry next:")
+    CONSOLE.print(f"Mesh, in the frame and units of the input: {run / 'mesh.ply'}")
+    CONSOLE.print(f"How well the photos cover it: {run / 'coverage.png'}\nTry next:")
     load = "--load-config", run / "config.yml"
     print_command("ns-viewer", *load)
     print_command("ns-export", "quicksplat-mesh", *load, "--output-dir", "exports")

@@ -1,5 +1,7 @@
 """Runs a reconstruction as Nerfstudio's training loop, a step of the method to an iteration."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import torch
@@ -8,9 +10,22 @@ from rich import progress as bars
 from torch import Tensor
 
 from quicksplat_ns.mesh import write_mesh
+from quicksplat_ns.plugin.checkpoints import find_checkpoint, read_checkpoint, write_checkpoint
 from quicksplat_ns.plugin.configs import QuickSplatTrainerConfig
-from quicksplat_ns.plugin.console import CONSOLE, plain_failures
-from quicksplat_ns.plugin.report import describe, make_report, print_summary, write_report
+from quicksplat_ns.plugin.console import (
+    CONSOLE,
+    is_interrupt,
+    is_out_of_memory,
+    plain_failures,
+    print_command,
+)
+from quicksplat_ns.plugin.report import (
+    describe,
+    make_report,
+    print_summary,
+    write_coverage,
+    write_report,
+)
 from quicksplat_ns.plugin.viewer import show_step, stop_rendering
 from quicksplat_ns.reconstruct import most_steps
 
@@ -25,7 +40,7 @@ class QuickSplatTrainer(Trainer):
         super().__init__(config, **kwargs)
 
     def setup(self, test_mode: str = "val") -> None:
-        with plain_failures():
+        with plain_failures(self._less_memory):
             super().setup(test_mode)
             self.capture = self.pipeline.datamanager.capture()
             self.steps = self.pipeline.model.reconstruct(self.capture)
@@ -45,12 +60,13 @@ class QuickSplatTrainer(Trainer):
         )
         self.task = self.bar.add_task("", total=1.0)
         try:
-            with plain_failures():
+            with plain_failures(self._less_memory), self._saving_if_stopped():
                 with self.bar:
                     super().train()
                 self._finish()
             if not self.config.viewer.quit_on_train_completion:
-                self._train_complete_viewer()
+                with suppress(KeyboardInterrupt):  # the way to close it
+                    self._train_complete_viewer()
         finally:
             if self.viewer_state is not None:
                 stop_rendering(self.viewer_state)
@@ -75,7 +91,35 @@ class QuickSplatTrainer(Trainer):
         """Nerfstudio's note on how to evaluate during training does not apply."""
 
     def _load_checkpoint(self) -> None:
-        """A run always starts from the photos."""
+        config = self.config
+        if config.load_dir or config.load_checkpoint:
+            path = config.load_checkpoint or find_checkpoint(config.load_dir, config.load_step)
+            scene, step = read_checkpoint(path)
+            self.pipeline.model.scene, self._start_step = scene.to(self.device), step + 1
+            CONSOLE.print(f"Going on from {path}")
+
+    def save_checkpoint(self, step: int) -> None:
+        if self.pipeline.model.scene is not None:
+            write_checkpoint(self.pipeline.model.scene, step, self.checkpoint_dir)
+
+    @contextmanager
+    def _saving_if_stopped(self) -> Iterator[None]:
+        """Keeps the latest scene. It writes no mesh, which could pass for a finished one."""
+        try:
+            yield
+        except (Exception, KeyboardInterrupt) as error:
+            stopped = is_interrupt(error) or is_out_of_memory(error)
+            if stopped and self.pipeline.model.scene is not None:
+                self.save_checkpoint(self.step)
+                CONSOLE.print("Saved the scene so far. To go on, add this after the method's name:")
+                print_command("--load-dir", self.checkpoint_dir)
+                CONSOLE.print("To mesh it as it is:")
+                load = "--load-config", self.base_dir / "config.yml"
+                print_command("ns-export", "quicksplat-mesh", *load, "--output-dir", "exports")
+            raise
+
+    def _less_memory(self) -> str:
+        return "Give --machine.device-type cpu."
 
     def _after_train(self) -> None:
         self.training_state = "completed"
@@ -86,5 +130,6 @@ class QuickSplatTrainer(Trainer):
         report = make_report(self.config, self.pipeline, self.capture, mesh, self.progress.seconds)
         self.save_checkpoint(self.step)
         write_mesh(mesh, self.base_dir / "mesh.ply")
+        write_coverage(self.base_dir / "coverage.png", mesh, self.pipeline.model.scene)
         write_report(self.base_dir / "report.json", report)
         print_summary(report, self.base_dir)

@@ -7,9 +7,10 @@ from pathlib import Path
 
 import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
+from safetensors.torch import save
 
 from quicksplat_ns.errors import QuickSplatError
+from quicksplat_ns.files import write_whole
 from quicksplat_ns.priors.networks import Architecture, Priors
 
 FORMAT_VERSION = 1
@@ -49,6 +50,4 @@ def write_priors(priors: Priors, steps: dict[str, int], path: Path) -> None:
     architecture = asdict(priors.architecture)
     about = {"format_version": FORMAT_VERSION, "architecture": architecture, "steps": steps}
     weights = {name: weight.half().cpu() for name, weight in priors.state_dict().items()}
-    unfinished = path.with_name(path.name + ".part")
-    save_file(weights, unfinished, {"quicksplat": json.dumps(about)})
-    unfinished.replace(path)
+    write_whole(path, save(weights, {"quicksplat": json.dumps(about)}))
