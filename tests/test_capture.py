@@ -77,6 +77,13 @@ def test_levelling_finds_up_and_the_walls_from_noisy_depth():
     assert np.abs(rotation[0]).max() > math.cos(math.radians(0.3))
 
 
+def test_levelling_is_not_misled_by_cameras_that_all_look_steeply_down_at_a_desk():
+    eyes = torch.tensor([[0.0, y, 1.0] for y in (-0.2, 0.0, 0.2)])
+    cameras = looking(eyes, eyes + torch.tensor([1.0, 0, -1.1]), 120, 90, 90.0)
+    maps = DepthMaps.certain(cameras, box_depth(cameras, (-2.0, -5, 0), (1.2, 5.0, 2.6)))
+    assert (frames.levelled(maps.moved(MOVE)) @ MOVE).rotation[2, 2] > math.cos(math.radians(0.3))
+
+
 def test_levelling_without_depth_follows_the_cameras():
     cameras = looking([[0.0, 0, 1], [1, 0, 1]], [[0.0, 1, 1], [2, 0, 1]]).moved(MOVE)
     rotation = (frames.levelled(DepthMaps.unknown(cameras)) @ MOVE).rotation

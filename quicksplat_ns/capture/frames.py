@@ -14,9 +14,10 @@ from quicksplat_ns.capture.views import DepthMaps
 TYPICAL_DEPTH = 2.5  # in the working unit
 FARTHEST = 8 * TYPICAL_DEPTH  # beyond this a pixel is wider than a voxel, and is left out
 
-_TOLERANCES = (20, 20, 12, 12, 8, 8, 5, 5, 3, 3, 3)  # degrees, narrowing as up improves
+_TOLERANCES = (12, 12, 8, 8, 5, 5, 3, 3, 3)  # degrees, narrowing as up improves
 _CAMERA_WEIGHT = 1e-3  # of all the surfaces together: decides only what they leave open
 _NORMAL_GRID = 40  # normals across a map. Wide steps average the noise of stereo out.
+_GUESSES, _GUESS_NORMALS, _GUESS_TOLERANCE = 3000, 3000, 10  # over the sphere; a sample; degrees
 
 
 def sized(cameras: Cameras, scale: float) -> Similarity:
@@ -28,11 +29,12 @@ def sized(cameras: Cameras, scale: float) -> Similarity:
 def levelled(maps: DepthMaps) -> Similarity:
     """The rotation that makes floors level and walls plumb, and turns the main walls onto the axes.
 
-    People tilt their cameras, so the cameras' up is only where the search starts.
+    People tilt their cameras, so the cameras decide only what the surfaces leave open.
     """
     normals, weights = _surface_normals(maps)
     right, down, _ = maps.cameras.rotations.double().cpu().unbind(-1)
-    up = held_up = F.normalize(-down.mean(0), dim=0)
+    held_up = F.normalize(-down.mean(0), dim=0)
+    up = _rough_up(normals, weights, right, held_up)
     for degrees in _TOLERANCES:
         tolerance = math.sin(math.radians(degrees))
         rise = (normals @ up).square()
@@ -51,6 +53,26 @@ def levelled(maps: DepthMaps) -> Similarity:
     return Similarity.of(rotation=np.stack([x.numpy(), y.numpy(), up.numpy()]))
 
 
+def _rough_up(normals: Tensor, weights: Tensor, right: Tensor, held_up: Tensor) -> Tensor:
+    """The direction that best explains the surfaces as floors and walls, of many that are tried.
+
+    Cameras are rolled far less than they are pitched, and see more floor than ceiling.
+    """
+    turns = torch.arange(_GUESSES, dtype=torch.float64) + 0.5
+    z, angles = 1 - 2 * turns / _GUESSES, turns * math.pi * (3 - 5**0.5)
+    across = (1 - z * z).sqrt()
+    guesses = torch.stack([across * angles.cos(), across * angles.sin(), z], dim=1)
+    guesses = guesses[guesses @ held_up > 0.25]
+
+    step = max(1, len(normals) // _GUESS_NORMALS)
+    rise = guesses @ normals[::step].T
+    width = math.sin(math.radians(_GUESS_TOLERANCE)) ** 2
+    level = torch.exp(-(1 - rise.square()) / width) * torch.where(rise > 0, 1.0, 0.5)
+    explained = (level + 0.5 * torch.exp(-rise.square() / width)) @ weights[::step] * step
+    roll = (guesses @ right.T).square().mean(1)
+    return guesses[(explained - roll + 0.3 * (guesses @ held_up)).argmax()]
+
+
 def _wall_yaw(angles: Tensor, weights: Tensor) -> float:
     """The commonest of angles [N], counting those a right angle apart as one."""
     turns = torch.polar(weights, 4 * angles)
@@ -61,12 +83,12 @@ def _wall_yaw(angles: Tensor, weights: Tensor) -> float:
 
 
 def _surface_normals(maps: DepthMaps) -> tuple[Tensor, Tensor]:
-    """Unit normals [N, 3] and their weights [N], which sum to 1 at most. Float64, on the host."""
+    """Normals [N, 3] towards the cameras, and weights [N] that sum to 1 at most, on the host."""
     coarse = maps.thinned(_NORMAL_GRID)
     points = coarse.cameras.unproject(coarse.depth)
     across = points[:, 1:-1, 2:] - points[:, 1:-1, :-2]
     along = points[:, 2:, 1:-1] - points[:, :-2, 1:-1]
-    normals = F.normalize(torch.linalg.cross(across, along), dim=-1)
+    normals = F.normalize(torch.linalg.cross(along, across), dim=-1)
     sure = coarse.confidence
     around = [sure[:, 1:-1, 2:], sure[:, 1:-1, :-2], sure[:, 2:, 1:-1], sure[:, :-2, 1:-1]]
     weights = torch.stack(around).amin(0).square()
