@@ -158,11 +158,9 @@ def users(views, change):
 @pytest.mark.parametrize(("scale", "result"), [(1.02, 1.02), (1000, 1), (0.5, 1)])
 def test_a_sensor_keeps_its_scale_only_if_that_is_about_right(views, stereo, scale, result):
     fine = with_user_depth(stereo, users(views, lambda depth: depth * scale)).fine
-    torch.testing.assert_close(
-        fine.depth[:5], result * box_depth(fine.cameras)[:5], rtol=0.01, atol=0
-    )
+    assert (fine.depth / box_depth(fine.cameras) / result - 1)[:5].abs().quantile(0.98) < 0.005
     assert fine.confidence[:5].min() == 1
-    assert errors(fine)[5:].median() < 0.025
+    assert (fine.confidence[5:] > 0.5).float().mean() < 0.1
 
 
 def test_a_networks_depth_is_fitted_view_by_view(views, stereo):

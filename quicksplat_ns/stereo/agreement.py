@@ -46,7 +46,7 @@ class Estimate:
 
     @property
     def trust(self) -> Tensor:
-        """In 0..1. It passes a half with two supporters, or more if others see through the place."""
+        """In 0..1. It passes a half with two supporters, or more if others see through it."""
         support = self.votes.support.square()
         return self.valid * support / (support + 3 + self.votes.conflict)
 

@@ -17,15 +17,16 @@ LEAST_OVERLAP = 50  # pixels
 SAME_SCALE = 0.04  # within this, the user's scale is taken to be better than ours
 OWN_FIT_GAIN = 0.6  # fits for each view must cut the error to this share to be worth their noise
 MEASURED, FITTED = 1.0, 0.6  # confidence in depth with one scale for all views, and in other depth
-TOLERANCE, JUMP = 0.01, 0.04  # relative differences in depth
+TOLERANCE, JUMP, SAME_SURFACE = 0.01, 0.04, 0.1  # relative differences in depth
+OVERRULE = 8.0
 
 
 def with_user_depth(stereo: Stereo, depth: DepthMaps) -> Stereo:
     """Merge in maps of the same views, of any size and scale. A view's map may be empty.
 
     Depth that one scale brings into agreement is a measurement: it replaces stereo, and overrules
-    the stereo of other views where it sees through them. Depth that needs a scale and shift for
-    each view is a network's guess: it replaces only stereo that is less sure.
+    the stereo of other views wherever it sees the same place. Depth that needs a scale and shift
+    for each view is a network's guess: it replaces only stereo that is less sure.
     """
     depth = replace(depth, depth=depth.depth.nan_to_num(0, 0, 0).clamp(min=0))
     theirs = _resampled(depth, stereo.coarse.cameras)
@@ -84,6 +85,6 @@ def _merge(ours: DepthMaps, theirs: DepthMaps) -> DepthMaps:
     nearness = torch.where(depth > 0, 1 / depth, 1 / FARTHEST)
     measured = taken * (theirs.confidence > FITTED).float()
     neighbours = choose_neighbours(cameras, nearness, 2 * WITNESSES)
-    votes = gather_votes(cameras, nearness, measured, neighbours, TOLERANCE)
-    confidence = ours.confidence * (1 + votes.support) / (1 + votes.support + 2 * votes.conflict)
+    votes = gather_votes(cameras, nearness, measured, neighbours, SAME_SURFACE)
+    confidence = ours.confidence / (1 + OVERRULE * (votes.support + votes.conflict))
     return DepthMaps(cameras, depth, torch.where(taken, theirs.confidence, confidence))
