@@ -152,9 +152,11 @@ def measure(capture: Capture, use_stereo: bool = True) -> tuple[Capture, Evidenc
     """The evidence of a capture in the working unit; both come back level."""
     if use_stereo:
         depths = stereo.estimate_depth(capture.views, capture.points)
+        if capture.depth is not None:
+            depths = stereo.with_user_depth(depths, capture.depth)
         fine, coarse = depths.fine, depths.coarse
     else:
-        fine = coarse = DepthMaps.unknown(capture.views.cameras)
+        fine = coarse = capture.depth or DepthMaps.unknown(capture.views.cameras)
     turn = frames.levelled(fine)
     capture = capture.moved(turn)
     return capture, Evidence(capture.views, fine.moved(turn), coarse.moved(turn), capture.points)

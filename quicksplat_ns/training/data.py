@@ -37,7 +37,7 @@ class Example:
     def generate(seed: int, views: int, width: int, device: torch.device) -> Example:
         random = np.random.default_rng(seed)
         height = round(width * _ASPECT)
-        views = round(views * random.uniform(0.5, 1.5))
+        views = round(views * random.uniform(0.25, 1.6))
         room = generate_room(
             seed, views=views, width=width, height=height, device=device, flaws=Flaws.random(seed)
         )
