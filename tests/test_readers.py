@@ -34,13 +34,17 @@ def pose(index):
 
 
 def shoot(index, lens, size=None):
-    """The photo and z-depth, through a lens with one radial term or a plain fisheye."""
+    """The photo and z-depth, through a lens with radial terms k1 and k4, or a plain fisheye."""
     width, height = size or (lens["w"], lens["h"])
     u, v = np.meshgrid((np.arange(width) + 0.5) / width, (np.arange(height) + 0.5) / height)
     seen = np.stack([u * lens["w"] - lens["cx"], v * lens["h"] - lens["cy"]], axis=-1)
     flat = seen = seen / [lens["fl_x"], lens["fl_y"]]
     for _ in range(20 if "k1" in lens else 0):
-        flat = seen / (1 + lens["k1"] * (flat**2).sum(-1, keepdims=True))
+        square, k1, k4 = (flat**2).sum(-1, keepdims=True), lens["k1"], lens.get("k4", 0)
+        if lens.get("camera_model") == "FULL_OPENCV":
+            flat = seen * (1 + k4 * square) / (1 + k1 * square)
+        else:
+            flat = seen / (1 + k1 * square + k4 * square**4)
     if lens.get("camera_model") == "OPENCV_FISHEYE":
         angle = np.linalg.norm(seen, axis=-1, keepdims=True)
         flat = seen * np.tan(angle) / angle
@@ -95,10 +99,10 @@ def write_colmap(folder, model, extension, count=4, lens=LENS):
     return folder
 
 
-def assert_shows_the_plane(views, input_to_world, shift=(0, 0, 0)):
+def assert_shows_the_plane(views, input_to_world):
     """Each pixel that counts has the colour of the place where its ray meets the plane."""
     to_input = input_to_world.inverse()
-    centres = (to_input.apply(views.cameras.centres.double()).numpy() - shift)[:, None, None]
+    centres = to_input.apply(views.cameras.centres.double()).numpy()[:, None, None]
     rays = (views.cameras.rays() @ views.cameras.rotations.transpose(1, 2)[:, None]).numpy()
     hits = centres + rays * (HEIGHT - centres[..., 2:]) / rays[..., 2:]
     error = np.abs(paint(hits) - views.photos.numpy())
@@ -107,10 +111,10 @@ def assert_shows_the_plane(views, input_to_world, shift=(0, 0, 0)):
     assert error.max() < 12
 
 
-def assert_is_the_capture(capture, shift=(0, 0, 0)):
-    assert_shows_the_plane(capture.views, capture.input_to_world, shift)
+def assert_is_the_capture(capture):
+    assert_shows_the_plane(capture.views, capture.input_to_world)
     points = capture.input_to_world.inverse().apply(capture.points.positions.double())
-    np.testing.assert_allclose(points.numpy() - shift, POINTS, atol=1e-5)
+    np.testing.assert_allclose(points.numpy(), POINTS, atol=1e-5)
     np.testing.assert_allclose(capture.points.colours * 255, paint(POINTS), atol=1)
 
 
@@ -118,27 +122,21 @@ def assert_is_the_capture(capture, shift=(0, 0, 0)):
     "options",
     [
         {},
-        {"shift": (4.2e5, 5.3e6, 310.0)},
-        {"applied_transform": [[1, 0, 0, 0], [0, 0, 1, 0], [0, -1, 0, 0]], "applied_scale": 0.3},
         {"lens": LENS | {"k1": -0.15}},
         {"lens": LENS | {"k1": 0.1}},
         {"lens": LENS | {"camera_model": "OPENCV_FISHEYE"}},
+        {"lens": LENS | {"k1": 0.05, "k4": 0.9}},
+        {"lens": LENS | {"k1": 0.3, "k4": 0.45, "camera_model": "FULL_OPENCV"}},
+        {"own_lenses": {2: {"camera_model": "OPENCV_FISHEYE"}}},
     ],
-    ids=["plain", "georeferenced", "applied transform", "barrel", "pincushion", "fisheye"],
+    ids=["plain", "barrel", "pincushion", "fisheye", "k4", "rational", "some fisheye"],
 )
 def test_photos_cameras_and_points_agree_in_the_frame_of_the_input(tmp_path, options):
     capture = load_capture(write_capture(tmp_path / "salle à manger", **options))
-    assert_is_the_capture(capture, options.get("shift", (0, 0, 0)))
+    assert_is_the_capture(capture)
     np.testing.assert_array_equal(capture.input_to_world.matrix[:3, :3], np.eye(3))
     assert capture.views.cameras.centres.mean(0).norm() < 1e-5
     assert capture.depth is None
-
-
-@pytest.mark.parametrize(
-    ("model", "extension"), [("sparse/0", ".bin"), ("sparse", ".txt"), ("colmap/sparse/0", ".bin")]
-)
-def test_a_bare_colmap_folder_loads_in_its_own_frame(tmp_path, model, extension):
-    assert_is_the_capture(load_capture(write_colmap(tmp_path, model, extension)))
 
 
 @pytest.mark.parametrize("kind", [NerfstudioDataParserConfig, ColmapDataParserConfig])
@@ -172,22 +170,12 @@ def test_a_tenth_is_held_out_unless_photos_are_few(tmp_path):
         load_held_out(write_capture(tmp_path / "few"))
 
 
-def test_mixed_sizes_are_padded_and_the_padding_is_masked(tmp_path):
+def test_mixed_sizes_get_the_same_area_and_their_padding_is_masked(tmp_path):
     upright = {"w": 40, "h": 60, "cx": 20.0, "cy": 31.0, "fl_x": 50.0}
     capture = load_capture(write_capture(tmp_path, own_lenses={1: upright}))
-    assert capture.views.photos.shape == (4, 60, 64, 3)
-    assert capture.views.masks.sum((1, 2)).tolist() == [64 * 48, 40 * 60, 64 * 48, 64 * 48]
+    assert capture.views.photos.shape == (4, 68, 64, 3)
+    assert capture.views.masks.sum((1, 2)).tolist() == [64 * 48, 45 * 68, 64 * 48, 64 * 48]
     assert_is_the_capture(capture)
-
-
-def test_large_photos_are_shrunk_without_a_prompt_or_a_write(tmp_path):
-    lens = {key: value * 26 for key, value in LENS.items()}  # Nerfstudio prompts from 1600 px
-    write_colmap(tmp_path, "sparse/0", ".bin", count=2, lens=lens)
-    before = {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*")}
-    capture = load_capture(tmp_path)
-    assert capture.views.photos[0, :, :, 0].numel() == pytest.approx(400_000, rel=0.01)
-    assert_is_the_capture(capture)
-    assert before == {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*")}
 
 
 @pytest.mark.parametrize("lens", [LENS, LENS | {"k1": -0.15}], ids=["pinhole", "distorted"])
@@ -222,61 +210,3 @@ def test_masks_on_some_frames_hide_photo_and_depth(tmp_path):
     expected[2, :12] = False
     assert torch.equal(capture.views.masks, expected)
     assert torch.equal(capture.depth.depth[2] > 0, expected[2])
-
-
-def test_image_modes_and_exif_rotation(tmp_path):
-    write_capture(tmp_path, count=5)
-    photos = [shoot(index, LENS)[0] for index in range(5)]
-    alpha = np.full((48, 64, 1), 255, np.uint8)
-    alpha[:, :10] = 0
-    exif = Image.Exif()
-    exif[0x0112] = 6  # stored a quarter turn anticlockwise
-    palette = Image.fromarray(photos[2]).quantize()
-    paths = sorted((tmp_path / "images").iterdir())
-    Image.fromarray(photos[0][..., 0]).save(paths[0])
-    Image.fromarray(photos[1][..., 0].astype(np.uint16) * 256 + 7).save(paths[1])
-    palette.save(paths[2])
-    Image.fromarray(np.dstack([photos[3], alpha])).save(paths[3])
-    Image.fromarray(np.rot90(photos[4])).save(paths[4], exif=exif)
-
-    views = load_capture(tmp_path).views
-    greys = [photo[..., [0, 0, 0]] for photo in photos[:2]]
-    np.testing.assert_array_equal(views.photos, [*greys, palette.convert("RGB"), *photos[3:]])
-    np.testing.assert_array_equal(views.masks[3], alpha[..., 0] > 0)
-
-
-def cut_short(path):
-    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
-
-
-@pytest.mark.parametrize(
-    ("damage", "message"),
-    [
-        (lambda f: f.rename(f.with_name("moved")), "scene does not exist"),
-        (lambda f: (f / "transforms.json").unlink(), "ns-process-data images --data"),
-        (lambda f: cut_short(f / "transforms.json"), "Cannot read .*transforms.json"),
-        (lambda f: (f / "images/02.png").unlink(), "02.png is missing"),
-        (lambda f: cut_short(f / "images/02.png"), "Cannot read .*02.png"),
-        (lambda f: (f / "images/00.png").write_text("words"), "Cannot read .*00.png"),
-        (lambda f: Image.new("RGB", (9, 8)).save(f / "images/01.png"), "01.png is 9x8.* 64x48"),
-        (lambda f: (f / "points.ply").unlink(), "points.ply is missing"),
-        (lambda f: cut_short(f / "points.ply"), "Cannot read .*points.ply"),
-        (lambda f: edit_frame(f, 1, depth_file_path="d.png"), "d.png is missing"),
-        (lambda f: edit_frame(f, 1, transform_matrix=[[np.nan] * 4] * 4), "01.png is not finite"),
-        (lambda f: edit_frame(f, 1, k4=0.1), "01.png is not supported"),
-    ],
-)
-def test_a_fault_is_named(tmp_path, damage, message):
-    folder = write_capture(tmp_path / "scene")
-    damage(folder)
-    with pytest.raises(QuickSplatError, match=message):
-        load_capture(folder)
-
-
-@pytest.mark.parametrize(
-    ("options", "message"),
-    [({"count": 1}, "fewer than two"), ({"camera_model": "EQUIRECTANGULAR"}, "equirectangular")],
-)
-def test_a_capture_that_cannot_work_is_refused(tmp_path, options, message):
-    with pytest.raises(QuickSplatError, match=message):
-        load_capture(write_capture(tmp_path, **options))

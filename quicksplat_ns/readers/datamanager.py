@@ -9,14 +9,23 @@ from nerfstudio.data.datamanagers.full_images_datamanager import (
     FullImageDatamanager,
     FullImageDatamanagerConfig,
 )
+from nerfstudio.data.dataparsers.base_dataparser import DataparserOutputs
 from nerfstudio.data.dataparsers.colmap_dataparser import ColmapDataParserConfig
 from nerfstudio.data.dataparsers.nerfstudio_dataparser import NerfstudioDataParserConfig
+from nerfstudio.data.dataparsers.scannetpp_dataparser import ScanNetppDataParserConfig
 
+from quicksplat_ns import backend
 from quicksplat_ns.capture import Capture, Points, Similarity, Views
 from quicksplat_ns.errors import QuickSplatError
+from quicksplat_ns.readers.agreement import require_agreement
 from quicksplat_ns.readers.cameras import from_nerfstudio
 from quicksplat_ns.readers.dataset import PinholeDataset
+from quicksplat_ns.readers.keyframes import keyframes, subset
 from quicksplat_ns.readers.parser import CaptureParser, input_to_parser
+from quicksplat_ns.readers.summary import summarise
+
+EXTENDED = NerfstudioDataParserConfig, ColmapDataParserConfig, ScanNetppDataParserConfig
+MOST_HELD_OUT = 400  # photos: Nerfstudio keeps them all in memory
 
 
 class CaptureDataManager(FullImageDatamanager):
@@ -26,11 +35,11 @@ class CaptureDataManager(FullImageDatamanager):
     the middle of the training cameras; and the parser's, which Nerfstudio's commands use.
     """
 
-    dataset_type = PinholeDataset
+    train_dataparser_outputs: DataparserOutputs
 
     def __init__(self, config: FullImageDatamanagerConfig, **kwargs: Any) -> None:
         parser = config.dataparser
-        if type(parser) in (NerfstudioDataParserConfig, ColmapDataParserConfig):
+        if type(parser) in EXTENDED:
             parser = replace(parser, _target=CaptureParser)
         super().__init__(replace(config, dataparser=parser, cache_images="cpu"), **kwargs)
         # Only held-out photos are ever cached. "gpu" means the device; "cpu" fails without CUDA.
@@ -42,14 +51,35 @@ class CaptureDataManager(FullImageDatamanager):
         self.input_to_world = Similarity.of(shift=-origin.numpy())
         self.parser_to_world = self.input_to_world @ self.input_to_parser.inverse()
 
-    def capture(self) -> Capture:
-        """All that a reconstruction may see, on the CPU."""
+    def create_train_dataset(self) -> PinholeDataset:
+        outputs = self.train_dataparser_outputs
+        self.offered = outputs.image_filenames
+        self.train_dataparser_outputs = outputs = subset(outputs, keyframes(outputs))
+        return PinholeDataset(outputs, self.config.camera_res_scale_factor)
+
+    def create_eval_dataset(self) -> PinholeDataset:
+        outputs = self.dataparser.get_dataparser_outputs(split=self.test_split)
+        self.held_out = outputs.image_filenames
+        count = len(self.held_out)
+        outputs = subset(outputs, list(range(0, count, (count - 1) // MOST_HELD_OUT + 1 or 1)))
+        return PinholeDataset(outputs, self.config.camera_res_scale_factor)
+
+    def summary(self) -> str:
+        """Which photos, points, masks and depth are used, and what is left out."""
+        return summarise(self.dataparser, self.train_dataset, self.offered, self.held_out)
+
+    def capture(self, announce: bool = True) -> Capture:
+        """All that a reconstruction may see, on the CPU. The summary is printed first."""
+        if announce:
+            print(self.summary(), flush=True)
         views = self.training_views()
         metadata = self.train_dataparser_outputs.metadata
         positions = self.parser_to_world.apply(metadata.get("points3D_xyz", torch.empty(0, 3)))
         colours = metadata.get("points3D_rgb", torch.empty(0, 3)) / 255
         depth = self.train_dataset.depth_maps(views)
-        return Capture(views, Points(positions, colours), depth, self.input_to_world)
+        capture = Capture(views, Points(positions, colours), depth, self.input_to_world)
+        require_agreement(capture, self.get_datapath(), self.device)
+        return capture
 
     def training_views(self) -> Views:
         return self._views(self.train_dataset)
@@ -74,11 +104,12 @@ class CaptureDataManager(FullImageDatamanager):
 
 
 def load_capture(path: str | Path) -> Capture:
-    """The training photos, points and depth of a `transforms.json` or COLMAP folder.
+    """The training photos, points and depth of a `transforms.json`, COLMAP or ScanNet++ folder.
 
     The split is that of `ns-train`: the one that the capture names, or else a tenth held out.
     """
-    return CaptureDataManager(FullImageDatamanagerConfig(data=Path(path))).capture()
+    config = FullImageDatamanagerConfig(data=Path(path))
+    return CaptureDataManager(config, device=backend.default_device()).capture(announce=False)
 
 
 def load_held_out(path: str | Path) -> Views:

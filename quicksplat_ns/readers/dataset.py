@@ -13,7 +13,7 @@ from nerfstudio.data.datasets.base_dataset import InputDataset
 from quicksplat_ns.capture import Cameras, DepthMaps, Views
 from quicksplat_ns.errors import QuickSplatError
 from quicksplat_ns.readers.images import read_depth, read_mask, read_photo, resize_depth
-from quicksplat_ns.readers.lens import Lens, pinhole_of
+from quicksplat_ns.readers.lens import lenses_of
 
 DECODING_THREADS = 8  # each holds one photo at full size
 
@@ -25,14 +25,15 @@ class PinholeDataset(InputDataset):
         outputs = dataparser_outputs
         super().__init__(outputs)
         scale = scale_factor / outputs.metadata.get("downscale_factor", 1)
-        self.lenses = [Lens.of(outputs.cameras[index], scale) for index in range(len(self))]
+        self.lenses = lenses_of(outputs.cameras, scale)
+        self.mask_filenames = outputs.mask_filenames
         for lens, path in zip(self.lenses, self.image_filenames, strict=True):
             if not lens.supported:
                 raise QuickSplatError(
                     f"The {lens.kind.name.lower()} camera of {path} is not supported. "
                     "Use pinhole cameras (with k1, k2, k3, p1 and p2 at most) or fisheye ones."
                 )
-        rows = [(*pinhole.intrinsics, *pinhole.size) for pinhole in map(pinhole_of, self.lenses)]
+        rows = [(*lens.pinhole, *lens.size) for lens in self.lenses]
         fx, fy, cx, cy, width, height = torch.tensor(rows).view(-1, 6).split(1, dim=1)
         poses = outputs.cameras.camera_to_worlds
         self.cameras = ParserCameras(poses, fx, fy, cx, cy, width.long(), height.long())
@@ -40,18 +41,15 @@ class PinholeDataset(InputDataset):
     def get_data(self, image_idx: int, image_type: str = "float32") -> dict[str, Any]:
         """Nerfstudio's batch: `image` [H, W, 3] and, if any pixel is masked, `mask` [H, W, 1]."""
         lens = self.lenses[image_idx]
-        pinhole = pinhole_of(lens)
         photo, opaque = read_photo(self.image_filenames[image_idx], lens.photo_size, lens.size)
-        image = torch.from_numpy(pinhole.straighten(photo, cv2.INTER_CUBIC))
+        image = torch.from_numpy(lens.straighten(photo, cv2.INTER_CUBIC))
         data = {"image_idx": image_idx, "image": image if image_type == "uint8" else image / 255}
 
         mask = np.ones(photo.shape[:2], bool) if opaque is None else opaque
-        paths = self._dataparser_outputs.mask_filenames
+        paths = self.mask_filenames
         if paths and paths[image_idx]:
             mask = mask & read_mask(paths[image_idx], lens.size)
-        mask = pinhole.straighten(~mask * np.uint8(255), cv2.INTER_LINEAR) == 0
-        if pinhole.covered is not None:
-            mask &= pinhole.covered
+        mask = lens.straighten_mask(mask)
         if not mask.all():
             data["mask"] = torch.from_numpy(mask[..., None])
         return data
@@ -69,13 +67,13 @@ class PinholeDataset(InputDataset):
             masks[index, :height, :width] = data["mask"][..., 0] if "mask" in data else True
 
         with ThreadPoolExecutor(DECODING_THREADS) as pool:
-            list(pool.map(paste, range(len(self))))
+            list(pool.map(paste, range(len(self))))  # the first fault cancels the rest
         return Views(cameras, photos, None if masks.all() else masks)
 
     def depth_maps(self, views: Views) -> DepthMaps | None:
         """The user's depth in the input's unit, no finer than its files, without masked pixels."""
         paths = self.metadata.get("depth_filenames")
-        if not paths:
+        if not any(paths or ()):
             return None
         cameras = views.cameras
         canvas = np.zeros((len(self), cameras.height, cameras.width), np.float32)
@@ -84,9 +82,7 @@ class PinholeDataset(InputDataset):
             if path is not None:
                 depth = read_depth(path)
                 fineness = min(1.0, max(fineness, depth.shape[1] / lens.size[0]))
-                depth = pinhole_of(lens).straighten(
-                    resize_depth(depth, lens.size), cv2.INTER_NEAREST
-                )
+                depth = lens.straighten(resize_depth(depth, lens.size), cv2.INTER_NEAREST)
                 canvas[index, : depth.shape[0], : depth.shape[1]] = depth
         if views.masks is not None:
             canvas *= views.masks.numpy()

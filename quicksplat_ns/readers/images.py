@@ -3,33 +3,52 @@
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image
 
 from quicksplat_ns.errors import QuickSplatError
+from quicksplat_ns.readers.limits import MOST_PIXELS
 from quicksplat_ns.readers.listing import reading
 
 Size = tuple[int, int]
+
+# What makes a photo upright, for each EXIF orientation that swaps its sides.
+TURNS = {
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+Image.MAX_IMAGE_PIXELS = MOST_PIXELS  # Pillow's own limit is below that of some phones
 
 
 def read_photo(path: Path, expected: Size, size: Size) -> tuple[np.ndarray, np.ndarray | None]:
     """Colours [H, W, 3] in uint8, and where the photo is opaque [H, W] if it has transparency."""
     with reading(path), Image.open(path) as file:
-        image: Image.Image = file
         # Posing tools differ on EXIF rotation. The camera's size tells which way this one went.
-        if image.size != expected:
-            image = ImageOps.exif_transpose(image) or image
-        if image.size != expected:
-            raise QuickSplatError(
-                f"{path} is {image.width}x{image.height}, but its camera is "
-                f"{expected[0]}x{expected[1]}. Use the photos that the poses were made from."
-            )
+        turn = None
+        if file.size != expected:
+            turn = TURNS.get(file.getexif().get(ExifTags.Base.Orientation, 1))
+            if turn is None or file.size != expected[::-1]:
+                raise QuickSplatError(
+                    f"{path} is {file.width}x{file.height}, but its camera is "
+                    f"{expected[0]}x{expected[1]}. Use the photos that the poses were made from."
+                )
+            size = size[::-1]
+        # A JPEG decodes several times faster at a fraction of its size, which may leave a margin.
+        drafted = file.draft(None, (2 * size[0], 2 * size[1]))
+        image: Image.Image = file
         if image.mode.startswith("I"):  # 16-bit grey, which Pillow would clip
             image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
         opaque = None
         if "A" in image.mode or "transparency" in image.info:
             image = image.convert("RGBA")
-            opaque = _shrink_mask(np.asarray(image)[..., 3] > 127, size)
-        return np.array(image.convert("RGB").resize(size, Image.Resampling.LANCZOS)), opaque
+            opaque = Image.fromarray(_shrink_mask(np.asarray(image)[..., 3] > 127, size))
+        image = image.convert("RGB").resize(size, Image.Resampling.LANCZOS, drafted and drafted[1])
+
+    def upright(picture: Image.Image) -> np.ndarray:
+        return np.array(picture if turn is None else picture.transpose(turn))
+
+    return upright(image), None if opaque is None else upright(opaque)
 
 
 def read_mask(path: Path, size: Size) -> np.ndarray:

@@ -2,33 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from functools import lru_cache
 
 import cv2
 import numpy as np
-import torch
 from nerfstudio.cameras.cameras import Cameras as ParserCameras
 from nerfstudio.cameras.cameras import CameraType
-from nerfstudio.data.datamanagers.full_images_datamanager import _undistort_image
 
 from quicksplat_ns.readers.images import Size
 
 WORKING_PIXELS = 400_000
-
-
-@dataclass(frozen=True)
-class Pinhole:
-    intrinsics: tuple[float, ...]  # fx, fy, cx, cy
-    size: Size
-    sources: np.ndarray | None = None  # [H, W, 2] where each pixel lies in the distorted image
-    covered: np.ndarray | None = None  # [H, W] which pixels lie in it, unless all do
-
-    def straighten(self, image: np.ndarray, interpolation: int) -> np.ndarray:
-        """Undistort an image of the lens's working size, with one of OpenCV's methods."""
-        if self.sources is None:
-            return image
-        return cv2.remap(image, self.sources, None, interpolation, borderMode=cv2.BORDER_REPLICATE)
+FISHEYE_REACH = 0.8  # radians from the axis, beyond which a pinhole would stretch too much
 
 
 @dataclass(frozen=True)
@@ -39,23 +25,6 @@ class Lens:
     intrinsics: tuple[float, ...]  # fx, fy, cx, cy at the working size
     distortion: tuple[float, ...]  # k1, k2, k3, k4, p1, p2
 
-    @staticmethod
-    def of(camera: ParserCameras, scale: float) -> Lens:
-        """One camera, shrunk by `scale`, or by more if it would still pass the working size."""
-        width, height = int(camera.width), int(camera.height)
-        scale = min(scale, (WORKING_PIXELS / (width * height)) ** 0.5)
-        size = round(width * scale), round(height * scale)
-        x, y = size[0] / width, size[1] / height
-        given = float(camera.fx), float(camera.fy), float(camera.cx), float(camera.cy)
-        distortion = camera.distortion_params
-        return Lens(
-            CameraType(int(camera.camera_type)),
-            (width, height),
-            size,
-            tuple(value * factor for value, factor in zip(given, (x, y, x, y), strict=True)),
-            (0.0,) * 6 if distortion is None else tuple(distortion.tolist()),
-        )
-
     @property
     def supported(self) -> bool:
         has_k4 = self.distortion[3] != 0
@@ -63,26 +32,82 @@ class Lens:
             self.kind == CameraType.PERSPECTIVE and not has_k4
         )
 
+    @property
+    def is_pinhole(self) -> bool:
+        return self.kind == CameraType.PERSPECTIVE and not any(self.distortion)
+
+    @property
+    def pinhole(self) -> tuple[float, ...]:
+        """The fx, fy, cx and cy of the undistorted photo, which has the working size."""
+        fx, fy, cx, cy = self.intrinsics
+        if self.is_pinhole:
+            return self.intrinsics
+        if self.kind == CameraType.FISHEYE:
+            # Wide enough to reach the nearer edges. OpenCV's own choice fails near 180 degrees.
+            angle = min(self.size[0] / fx / 2, self.size[1] / fy / 2, FISHEYE_REACH)
+            zoom = angle / math.tan(angle)
+            return fx * zoom, fy * zoom, cx, cy
+        matrix = cv2.getOptimalNewCameraMatrix(_matrix(self.intrinsics), self.terms, self.size, 0)[
+            0
+        ]
+        return tuple((matrix[[0, 1, 0, 1], [0, 1, 2, 2]] + [0, 0, 0.5, 0.5]).tolist())
+
+    @property
+    def terms(self) -> np.ndarray:
+        """The distortion, in OpenCV's order."""
+        order = [0, 1, 2, 3] if self.kind == CameraType.FISHEYE else [0, 1, 4, 5, 2]
+        return np.array(self.distortion)[order]
+
+    def straighten(self, image: np.ndarray, interpolation: int) -> np.ndarray:
+        """Undistort an image of the working size, with one of OpenCV's methods."""
+        if self.is_pinhole:
+            return image
+        return cv2.remap(image, *_sources(self), interpolation, borderMode=cv2.BORDER_REPLICATE)
+
+    def straighten_mask(self, mask: np.ndarray) -> np.ndarray:
+        """A pixel counts if all that it is blended from do, and it lies in the photo."""
+        if self.is_pinhole:
+            return mask
+        (x, y), (width, height) = _sources(self), self.size
+        inside = (abs(x + 0.5 - width / 2) < width / 2) & (abs(y + 0.5 - height / 2) < height / 2)
+        return inside & (self.straighten(~mask * np.uint8(255), cv2.INTER_LINEAR) == 0)
+
+
+def lenses_of(cameras: ParserCameras, scale: float) -> list[Lens]:
+    """All with the same number of pixels: the median photo's, shrunk by `scale` or to the limit.
+
+    Photos share one canvas, on which a small one would be matched at less than its share of detail.
+    """
+    sizes = np.hstack([cameras.width.numpy(), cameras.height.numpy()])
+    areas = sorted(sizes.prod(axis=1).tolist())
+    pixels = min(areas[len(areas) // 2] * scale**2, WORKING_PIXELS) if areas else 0
+    working = (sizes * np.sqrt(pixels / sizes.prod(axis=1, keepdims=True))).round().clip(min=1)
+    given = np.hstack([part.numpy() for part in (cameras.fx, cameras.fy, cameras.cx, cameras.cy)])
+    terms = (
+        np.zeros((len(sizes), 6))
+        if cameras.distortion_params is None
+        else cameras.distortion_params
+    )
+    columns = sizes, working.astype(int), given * np.tile(working / sizes, 2), terms
+    return [
+        Lens(CameraType(kind), *map(tuple, rest))
+        for (kind,), *rest in zip(
+            *(c.tolist() for c in (cameras.camera_type, *columns)), strict=True
+        )
+    ]
+
 
 @lru_cache(maxsize=8)
-def pinhole_of(lens: Lens) -> Pinhole:
-    if lens.kind == CameraType.PERSPECTIVE and not any(lens.distortion):
-        return Pinhole(lens.intrinsics, lens.size)
-    # Nerfstudio undistorts an image of pixel coordinates, which serves depth and masks too.
-    x, y = np.meshgrid(*(np.arange(length, dtype=np.float32) for length in lens.size))
-    camera = ParserCameras(torch.eye(4)[:3], *lens.intrinsics, camera_type=lens.kind)
-    matrix, warped, _ = _undistort_image(
-        camera,
-        np.array(lens.distortion),
-        {},
-        np.stack([x, y, np.ones_like(x)], axis=-1),
-        camera.get_intrinsics_matrices().double().numpy(),
+def _sources(lens: Lens) -> tuple[np.ndarray, np.ndarray]:
+    """The column and the row [H, W] at which each pixel of the pinhole lies in the photo."""
+    model = cv2.fisheye if lens.kind == CameraType.FISHEYE else cv2
+    bent, straight = _matrix(lens.intrinsics), _matrix(lens.pinhole)
+    return model.initUndistortRectifyMap(
+        bent, lens.terms, np.eye(3), straight, lens.size, cv2.CV_32FC1
     )
-    share = warped[..., 2:]  # of each pixel that came from inside the image
-    covered = share[..., 0] > 0.5
-    return Pinhole(
-        tuple(matrix[[0, 1, 0, 1], [0, 1, 2, 2]].tolist()),
-        (warped.shape[1], warped.shape[0]),
-        warped[..., :2] / np.maximum(share, np.float32(1e-6)),
-        None if covered.all() else covered,
-    )
+
+
+def _matrix(intrinsics: tuple[float, ...]) -> np.ndarray:
+    """OpenCV counts from the centre of the first pixel."""
+    fx, fy, cx, cy = intrinsics
+    return np.array([[fx, 0, cx - 0.5], [0, fy, cy - 0.5], [0, 0, 1]])
