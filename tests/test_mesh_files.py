@@ -1,5 +1,5 @@
 import json
-import os
+import resource
 from dataclasses import replace
 
 import numpy as np
@@ -34,7 +34,7 @@ end_header
 @pytest.fixture
 def mesh():
     colours = torch.randint(256, (30, 3), dtype=torch.uint8)
-    return Mesh(torch.randn(30, 3), torch.randperm(30).view(10, 3), colours)
+    return Mesh(torch.randn(30, 3), torch.randperm(30).view(10, 3), colours, torch.rand(30))
 
 
 @pytest.mark.parametrize(("frame", "real"), [(NEARBY, "f4"), (GEOREFERENCED, "f8")])
@@ -46,6 +46,7 @@ def test_a_mesh_comes_back_as_it_was_written(mesh, tmp_path, frame, real):
     torch.testing.assert_close(back.vertices.float(), mesh.vertices, atol=1e-6, rtol=0)
     assert torch.equal(back.faces, mesh.faces)
     assert torch.equal(back.colours, mesh.colours)
+    assert torch.equal(back.support, mesh.support)
     assert list(path.parent.iterdir()) == [path]
 
 
@@ -67,15 +68,16 @@ def test_an_empty_mesh_is_not_written(mesh, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_a_failed_write_leaves_the_old_file_alone(mesh, tmp_path, monkeypatch):
-    def fail(*_):
-        raise OSError(28, "No space left on device")
-
+def test_a_write_that_stops_half_way_leaves_the_old_file_alone(mesh, tmp_path):
     path = tmp_path / "mesh.ply"
     path.write_text("old")
-    monkeypatch.setattr(os, "replace", fail)
-    with pytest.raises(QuickSplatError, match="No space"):
-        write_mesh(mesh, path)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (500, limits[1]))  # in bytes
+    try:
+        with pytest.raises(QuickSplatError, match=r"Cannot write .*mesh\.ply"):
+            write_mesh(mesh, path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
 
 

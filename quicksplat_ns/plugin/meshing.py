@@ -10,7 +10,7 @@ from nerfstudio.models.splatfacto import SplatfactoModel
 from nerfstudio.utils.eval_utils import eval_setup
 from torch import Tensor
 
-from quicksplat_ns.capture import DepthMaps, Similarity
+from quicksplat_ns.capture import Capture, DepthMaps, Points, Similarity
 from quicksplat_ns.capture.frames import FARTHEST, TYPICAL_DEPTH
 from quicksplat_ns.errors import QuickSplatError
 from quicksplat_ns.mesh import Mesh, fuse
@@ -29,8 +29,9 @@ def mesh_run(config_path: Path) -> Mesh:
     if isinstance(pipeline.model, QuickSplatModel):
         scene = pipeline.model.scene
         assert scene is not None  # the checkpoint has been loaded
-        capture = pipeline.datamanager.capture().to(pipeline.device)
-        return mesh_scene(scene, scene.place(capture).views)
+        manager, no_points = pipeline.datamanager, Points(*torch.empty(2, 0, 3))
+        capture = Capture(manager.training_views(), no_points, None, manager.input_to_world)
+        return mesh_scene(scene, scene.place(capture.to(pipeline.device)).views)
     # Our parser arrives at the same frame as the run's own, and knows the way back to the input's.
     theirs = config.pipeline.datamanager
     ours = FullImageDatamanagerConfig(data=theirs.data, dataparser=theirs.dataparser)

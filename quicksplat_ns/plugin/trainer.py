@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from statistics import median
 from typing import Any
 
 import torch
@@ -28,6 +29,8 @@ from quicksplat_ns.plugin.report import (
 )
 from quicksplat_ns.plugin.viewer import show_step, stop_rendering
 from quicksplat_ns.reconstruct import most_steps
+
+SMALLER = 0.6  # what to scale photos by when memory runs out
 
 
 class QuickSplatTrainer(Trainer):
@@ -119,7 +122,14 @@ class QuickSplatTrainer(Trainer):
             raise
 
     def _less_memory(self) -> str:
-        return "Give --machine.device-type cpu."
+        advice = "--machine.device-type cpu"
+        if hasattr(self, "pipeline"):
+            # The option counts from the files' size, and large photos are shrunk without it.
+            dataset = self.pipeline.datamanager.train_dataset
+            shrunk = median(lens.size[0] / lens.photo_size[0] for lens in dataset.lenses)
+            factor = SMALLER * shrunk * dataset.metadata.get("downscale_factor", 1)
+            advice = f"--pipeline.datamanager.camera-res-scale-factor {factor:.2g}, or {advice}"
+        return f"Run again with {advice}."
 
     def _after_train(self) -> None:
         self.training_state = "completed"
