@@ -1,7 +1,7 @@
-"""Refinement that keeps the surface: colour alone would bend it to explain gloss and noise."""
+"""Refinement that improves the surface: colour alone would bend it to explain gloss and noise."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -9,51 +9,65 @@ from torch import Tensor
 from quicksplat_ns.capture import DepthMaps
 from quicksplat_ns.evidence.facts import Evidence
 from quicksplat_ns.refine.descent import Schedule, descend
+from quicksplat_ns.refine.flatness import Flatness
+from quicksplat_ns.refine.patches import Patches
 from quicksplat_ns.render import Disks, render, render_depth
 from quicksplat_ns.render.exposure import appearance_loss
 from quicksplat_ns.render.losses import normal_consistency
 
 SCHEDULE = Schedule(
-    steps=200,
-    views=6,
-    position=5e-4,
+    steps=160,
+    views=10,
+    position=3e-3,
     rotation=3e-3,
-    log_scale=1e-2,
-    opacity_logit=5e-2,
-    colour=1e-2,
+    log_scale=2e-2,
+    opacity_logit=0.3,
+    colour=1.5e-2,
     last_rate=0.1,
 )
-_SIDE = 320  # pixels along a view's longer edge, about
+PIXELS = 320 * 240  # a view
 _TOLERANCE = 0.02  # a depth error beyond this pulls less and less
+_TRUST_POWER = 8  # of stereo's confidence: only the surest depth may overrule the start
 
 
 @dataclass(frozen=True)
 class Weights:
     """Of each term, against the photo loss."""
 
-    start: float = 0.02
-    stereo: float = 0.05
-    normals: float = 0.05
+    start: float = 0.004  # depth stays where it began
+    stereo: float = 0.01  # and near sure depth
+    outline: float = 0.1  # holes neither open, nor close with whatever is beside them
+    patches: float = 0.7
+    normals: float = 0.1  # disks lie in the surface that they make
+    turning: float = 0.3
+    bending: float = 0.08
 
 
 WEIGHTS = Weights()
 
 
 def refine_anchored(disks: Disks, evidence: Evidence, seed: int) -> Iterator[Disks]:
-    """Fits the photos, with each view's depth held to where it started and to sure stereo."""
-    views = evidence.views.shrunk_to(_SIDE * _SIDE * 3 // 4)
-    cameras = views.cameras
+    views = evidence.views.shrunk_to(PIXELS)
+    cameras, grey = views.cameras, views.photos.float().mean(-1) / 255
+    counted = torch.ones_like(grey, dtype=torch.bool) if views.masks is None else views.masks
     stereo = evidence.sure.resampled(cameras.width, cameras.height)
+    stereo = replace(stereo, confidence=stereo.confidence**_TRUST_POWER)
     start = DepthMaps.certain(cameras, render_depth(disks, cameras))
+    views = replace(views, masks=counted & (start.depth > 0))
+    flatness, patches = Flatness(grey, counted & (start.depth > 0)), Patches(grey, counted, start)
 
     def objective(disks: Disks, batch: Tensor) -> Tensor:
-        some = views[batch]
+        some, began = views[batch], start[batch]
         rendering = render(disks, some.cameras)
         return (
             appearance_loss(rendering, some)
-            + WEIGHTS.start * _depth_loss(rendering.depth, start[batch])
+            + WEIGHTS.start * _depth_loss(rendering.depth, began)
             + WEIGHTS.stereo * _depth_loss(rendering.depth, stereo[batch])
+            + WEIGHTS.outline * (rendering.alpha - began.confidence).abs().mean()
+            + WEIGHTS.patches * patches.disagreement(rendering.depth, batch)
             + WEIGHTS.normals * normal_consistency(rendering, some.cameras)
+            + WEIGHTS.turning * flatness.turning(rendering, batch)
+            + WEIGHTS.bending * flatness.bending(rendering, batch)
         )
 
     return descend(disks, objective, len(views), SCHEDULE, seed)

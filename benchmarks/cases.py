@@ -1,0 +1,78 @@
+"""Captures with their truth, the ways of spoiling them, and the scores of a reconstruction."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from scipy.spatial.transform import Rotation
+from torch import Tensor
+
+from quicksplat_ns import backend
+from quicksplat_ns.capture import Cameras, Capture, DepthMaps, Similarity, Views
+from quicksplat_ns.mesh import read_truth, score_mesh
+from quicksplat_ns.reconstruct import Reconstruction
+from quicksplat_ns.render import render
+from quicksplat_ns.render.exposure import exposed
+from quicksplat_ns.render.losses import psnr
+from quicksplat_ns.rooms import generate_room
+
+
+@dataclass
+class Case:
+    """The held-out views and the truth are in the input's frame."""
+
+    name: str
+    capture: Capture
+    held_out: Views
+    depth: DepthMaps
+    points: Tensor | None = None
+
+
+def load_case(source: Path | int) -> Case:
+    """A capture with gt/depth/<photo>.png in millimetres and gt/points.ply, or a room's seed."""
+    if isinstance(source, int):
+        device = backend.default_device()
+        room = generate_room(source, views=80, width=560, height=400, held_out=10, device=device)
+        return Case("generated", room.capture, room.held_out, room.held_out_truth.to("cpu"))
+    from quicksplat_ns.readers import load_capture, load_held_out  # Nerfstudio is slow to import
+
+    capture, held_out = load_capture(source), load_held_out(source)
+    cameras = held_out.cameras.moved(capture.input_to_world.inverse())
+    return Case(source.name, capture, replace(held_out, cameras=cameras), *read_truth(source))
+
+
+def judge(case: Case, result: Reconstruction) -> dict[str, float]:
+    """PSNR is at the held-out poses as given, with each photo's exposure fitted."""
+    scene = result.scene
+    views = replace(case.held_out, cameras=case.held_out.cameras.moved(scene.input_to_world))
+    views = views.to(scene.cameras.device)
+    colour = exposed(render(scene.disks, views.cameras), views).clamp(0, 1)
+    return score_mesh(result.mesh, case.depth, case.points) | {
+        "psnr": float(psnr(colour, views.photos / 255)),
+        "tilt": float(np.degrees(np.arccos(min(1, scene.input_to_world.rotation[2, 2])))),
+    }
+
+
+def every_fourth(capture: Capture) -> Capture:
+    return replace(capture, views=capture.views[::4], depth=None)
+
+
+def shaken(capture: Capture) -> Capture:
+    """With noise of 2 cm and 0.5 degrees on each axis of each pose."""
+    cameras, random = capture.views.cameras, np.random.default_rng(0)
+    shifts, turns = random.normal(size=(2, len(cameras), 3))
+    turns = Rotation.from_rotvec(0.5 * turns, degrees=True).as_matrix()
+    noisy = Cameras.from_poses(
+        cameras.rotations @ torch.tensor(turns).to(cameras.intrinsics),
+        cameras.centres + 0.02 * torch.tensor(shifts).to(cameras.intrinsics),
+        cameras.intrinsics,
+        cameras.width,
+        cameras.height,
+    )
+    return replace(capture, views=replace(capture.views, cameras=noisy))
+
+
+def on_its_side(capture: Capture, scale: float) -> Capture:
+    turn = Rotation.from_euler("xz", [90, 25], degrees=True).as_matrix()
+    return capture.moved(Similarity.of(turn, scale))
