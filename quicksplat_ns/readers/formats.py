@@ -26,7 +26,14 @@ def list_capture(config: DataParserConfig) -> Listing:
     if not data.exists():
         raise QuickSplatError(f"{data} does not exist. Give the folder of a capture.")
     if data.suffix.lower() in PHOTO_SUFFIXES + VIDEO_SUFFIXES and data.is_file():
-        raise QuickSplatError(f"{data} has no poses. {how_to_pose(data)}")
+        raise QuickSplatError(f"{data} has no poses. {_how_to_pose(data)}")
+    listing = _list(config, data)
+    if not listing.frames:
+        raise QuickSplatError(f"{listing.source} has no poses. {_how_to_pose(data)}")
+    return listing
+
+
+def _list(config: DataParserConfig, data: Path) -> Listing:
     wants_colmap = isinstance(config, ColmapDataParserConfig)
     listing = None if wants_colmap else _list_json(data)
     if listing is not None:
@@ -45,11 +52,11 @@ def list_capture(config: DataParserConfig) -> Listing:
     if is_model(data):
         raise QuickSplatError(f"{data} is a model alone. Give the folder with images/ and sparse/.")
     raise QuickSplatError(
-        f"{data} has no poses: neither transforms.json nor a COLMAP model. {how_to_pose(data)}"
+        f"{data} has no poses: neither transforms.json nor a COLMAP model. {_how_to_pose(data)}"
     )
 
 
-def how_to_pose(data: Path) -> str:
+def _how_to_pose(data: Path) -> str:
     """The advice for a video, a photo, or a folder of photos."""
     kind = "video" if data.suffix.lower() in VIDEO_SUFFIXES else "images"
     if kind == "images":

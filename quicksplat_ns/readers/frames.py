@@ -7,7 +7,6 @@ import numpy as np
 from nerfstudio.cameras.cameras import CAMERA_MODEL_TO_TYPE, CameraType
 
 from quicksplat_ns.errors import QuickSplatError
-from quicksplat_ns.readers.formats import how_to_pose
 from quicksplat_ns.readers.limits import MOST_PIXELS, require_at_most
 from quicksplat_ns.readers.listing import FILE_KEYS, Frame, Listing, reading
 
@@ -29,8 +28,6 @@ def checked_frames(listing: Listing) -> list[Frame]:
             frame |= _lens(given) | {"transform_matrix": _pose(given)}
         if by_photo.setdefault(photo, frame) != frame:
             raise QuickSplatError(f"{source} has two different frames for {photo}. Remove one.")
-    if not by_photo:
-        raise QuickSplatError(f"{source} has no poses. {how_to_pose(source)}")
     if len(by_photo) == 1:
         raise QuickSplatError(
             f"{source} has a pose for one photo only, {Path(photo).name}. "
