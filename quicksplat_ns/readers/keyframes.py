@@ -17,7 +17,7 @@ MOST = 2000
 # How far two cameras are apart: their distance over the typical depth, and TURN for each radian.
 TURN = 0.35
 REPEAT = 0.001
-NOVEL = 0.06  # 15 cm in a room, or 10 degrees
+NOVEL = 0.03  # 8 cm in a room, or 5 degrees
 STEP = 1.2
 PROBED = 64  # cameras that the typical depth is judged from
 
