@@ -25,6 +25,7 @@ from quicksplat_ns.sparse import Voxels
 __all__ = ["Progress", "Reconstruction", "Scene", "mesh_scene", "reconstruct", "reconstruct_steps"]
 
 _REFINEMENTS = {"anchored": refine.refine_anchored, "published": refine.refine_published}
+_LEAST_MEASURED = 0.01  # of a mesh. Photos of nothing still agree here and there, by chance.
 
 
 @dataclass(frozen=True)
@@ -105,7 +106,10 @@ def _stages(
         yield stage, scene, None
 
     scene = replace(scene, exposures=exposures_of(scene.disks, capture.views))
-    yield "mesh", scene, mesh_scene(scene, capture.views)
+    mesh = mesh_scene(scene, capture.views)
+    if settings.stereo and mesh.measured_share < _LEAST_MEASURED:
+        raise QuickSplatError(NO_SURFACE)
+    yield "mesh", scene, mesh
 
 
 def _surfaces(

@@ -275,5 +275,5 @@ def test_a_run_leaves_a_picture_of_its_coverage(run):
     assert names(run) >= RESULTS
     with Image.open(run / "coverage.png") as picture:
         assert picture.entropy() > 2
-    share = (read_mesh(run / "mesh.ply").support >= 1).float().mean()
-    assert json.loads((run / "report.json").read_text())["measured_share"] == float(share)
+    share = read_mesh(run / "mesh.ply").measured_share
+    assert json.loads((run / "report.json").read_text())["measured_share"] == share > 0.5

@@ -10,17 +10,13 @@ import torch
 from quicksplat_ns import Settings, reconstruct
 from quicksplat_ns.capture.frames import FARTHEST
 from quicksplat_ns.mesh import cast_depth, score_mesh
-from quicksplat_ns.priors.files import SHIPPED
 from quicksplat_ns.rooms import generate_room
 from quicksplat_ns.rooms.layout import lay_out
 from quicksplat_ns.rooms.textures import VARIANTS, Pattern
 
 WALL = 1.5  # the height of the yard's walls, in metres
 SIZE = {"views": 16, "width": 160, "height": 120}
-PRIORS = [
-    "none",
-    pytest.param("shipped", marks=pytest.mark.skipif(not SHIPPED.exists(), reason="no weights")),
-]
+PRIORS = ["none", "shipped"]
 
 
 def bounds(shapes):

@@ -11,6 +11,7 @@ from torch import Tensor
 from quicksplat_ns.capture import Similarity
 
 GREY = 180
+MEASURED = 0.99  # the support of one photo that is sure
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,11 @@ class Mesh:
     @property
     def is_empty(self) -> bool:
         return len(self.faces) == 0
+
+    @property
+    def measured_share(self) -> float:
+        """Of the vertices."""
+        return 0.0 if self.support is None else float((self.support > MEASURED).float().mean())
 
     def to(self, device: torch.device | str) -> Mesh:
         support = None if self.support is None else self.support.to(device)

@@ -23,7 +23,6 @@ from quicksplat_ns.settings import Settings
 
 PACKAGES = ("quicksplat-ns", "nerfstudio", "torch", "numpy")
 MIB = 2**20
-SUPPORTED = 1.0  # the support from which a vertex counts as measured
 
 
 def describe(capture: Capture) -> str:
@@ -44,7 +43,6 @@ def make_report(
     mesh: Mesh,
     seconds: dict[str, float],
 ) -> dict[str, Any]:
-    assert mesh.support is not None
     model, device = pipeline.model, pipeline.device
     on_gpu = device.type == "cuda"
     resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
@@ -68,7 +66,7 @@ def make_report(
             "vertices": len(mesh.vertices),
             "triangles": len(mesh.faces),
         },
-        "measured_share": float((mesh.support >= SUPPORTED).float().mean()),
+        "measured_share": mesh.measured_share,
         "frames": {
             "input_to_working": model.scene.input_to_world.matrix.tolist(),
             "input_to_nerfstudio": model.input_to_parser.matrix.tolist(),
