@@ -17,7 +17,7 @@ from torch import Tensor
 from quicksplat_ns.capture import Capture, Similarity
 from quicksplat_ns.plugin.checkpoints import from_state, to_state
 from quicksplat_ns.plugin.splats import as_gaussians, no_disks
-from quicksplat_ns.priors import load_priors
+from quicksplat_ns.priors import Priors, load_priors
 from quicksplat_ns.readers.cameras import from_nerfstudio
 from quicksplat_ns.reconstruct import Progress, Scene, reconstruct_steps
 from quicksplat_ns.render import Disks, render
@@ -34,7 +34,7 @@ class QuickSplatModel(SplatfactoModel):
 
     def populate_modules(self) -> None:
         self.scene: Scene | None = None
-        self.priors: torch.nn.Module | None = None  # loaded only to reconstruct
+        self.priors: Priors | None = None  # loaded only to reconstruct
         self.input_to_parser = Similarity()
         self.background_color = torch.tensor(BACKGROUND)
 
