@@ -19,6 +19,7 @@ from PIL import Image
 
 from method_configs.quicksplat import QUICKSPLAT
 from quicksplat_ns import refine
+from quicksplat_ns.evidence.facts import VOXEL
 from quicksplat_ns.mesh import read_mesh, read_truth, score_mesh
 from quicksplat_ns.plugin.checkpoints import find_checkpoint, read_checkpoint
 from quicksplat_ns.plugin.export import ExportMesh
@@ -118,7 +119,7 @@ def test_ctrl_c_saves_the_scene_and_load_dir_goes_on(project, tmp_path, monkeypa
     run = run_in(tmp_path / "on")
     after, later = read_checkpoint(find_checkpoint(run))
     assert later > step
-    assert 0 < (after.disks.positions - before.disks.positions).norm(dim=1).median() < 0.01
+    assert 0 < (after.disks.positions - before.disks.positions).norm(dim=1).median() < VOXEL
     torch.testing.assert_close(after.cameras.centres, before.cameras.centres, rtol=0, atol=1e-4)
     assert 0.85 < after.support.mean() / before.support.mean() < 1.15
     truth = read_truth(project / "room")
