@@ -21,6 +21,7 @@ WEIGHTS = {
     "depth edge": (-0.63, -0.40),
     "moved": (-0.57, -0.71),
 }
+LEAST_CONTRAST = 9.0  # variance of brightness that some window of a photo must reach
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,9 @@ class Stages:
 def rate(stages: Stages) -> tuple[DepthMaps, DepthMaps]:
     """The fine and the coarse maps, with their confidence."""
     every = cues(stages)
+    # Blank photos all get the same guess, and so seem to support each other.
+    contrast = (stages.variance * stages.coarse.valid).amax((1, 2), keepdim=True)
+    not_blank = (contrast / LEAST_CONTRAST).clamp(0, 1)
     maps = []
     for column, found in enumerate((stages.fine, stages.coarse)):
         size = found.nearness.shape[1:]
@@ -43,7 +47,7 @@ def rate(stages: Stages) -> tuple[DepthMaps, DepthMaps]:
         for name, cue in every.items():
             odds.add_(resized(cue, size), alpha=WEIGHTS[name][column])
         # What no other view supports is a guess, however well it fits its surroundings.
-        confidence = odds.sigmoid() * (0.25 + 1.5 * found.votes.support).clamp(max=1)
+        confidence = not_blank * odds.sigmoid() * (0.25 + 1.5 * found.votes.support).clamp(max=1)
         maps.append(
             DepthMaps(found.cameras, found.valid / found.nearness, found.valid * confidence)
         )
