@@ -4,8 +4,6 @@ python benchmarks/accuracy.py --table methods --scenes FOLDER... --rooms 8
 """
 
 import multiprocessing
-import platform
-from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field, replace
@@ -16,7 +14,6 @@ from unittest.mock import patch
 
 import cases
 import numpy as np
-import torch
 import tyro
 
 from quicksplat_ns.capture import Capture
@@ -51,9 +48,12 @@ TABLES = {
         "quicksplat-fast": Variant(FAST),
         "quicksplat": Variant(FULL),
     },
+    "steps": {f"{steps} steps": Variant(replace(FAST, steps=steps)) for steps in range(6)},
     "thin": {
         "every 4th photo: control, unrefined": Variant(FAST_CONTROL, cases.every_fourth),
         "every 4th photo: quicksplat-fast": Variant(FAST, cases.every_fourth),
+    },
+    "paper": {
         "quicksplat-paper, no priors": Variant(replace(PAPER, priors="none")),
         "quicksplat-paper": Variant(PAPER),
     },
@@ -75,7 +75,7 @@ TABLES = {
 }
 
 
-def rows_of(source: Path | int, table: str, priors: str) -> dict[tuple[str, str], list[float]]:
+def rows_of(source: Path | int, table: str, priors: str) -> dict[str, list[float]]:
     case, rows = cases.load_case(source), {}
     for name, variant in TABLES[table].items():
         settings = variant.settings
@@ -83,29 +83,32 @@ def rows_of(source: Path | int, table: str, priors: str) -> dict[tuple[str, str]
             settings = replace(settings, priors=priors)
         with patch.object(anchored, "WEIGHTS", variant.weights):
             scores = cases.judge(case, reconstruct(variant.spoil(case.capture), settings))
-        rows[case.name, name] = [scores[column] for column in COLUMNS]
+        rows[name] = [scores[column] for column in COLUMNS]
     return rows
 
 
 def main(
-    table: Literal["methods", "thin", "ablation", "frames"] = "methods",
+    table: Literal["methods", "steps", "thin", "paper", "ablation", "frames"] = "methods",
     scenes: tuple[Path, ...] = (),
     rooms: int = 0,
     priors: str = "shipped",
     jobs: int = 1,
 ) -> None:
     """Prints a Markdown table. The rows of generated rooms are means over the first `rooms`."""
-    rows = defaultdict(list)
-    with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as pool:
-        work = partial(rows_of, table=table, priors=priors)
-        for found in pool.map(work, [*scenes, *range(rooms)]):
-            for names, scores in found.items():
-                rows[names].append(scores)
-
-    print(torch.cuda.get_device_name() if torch.cuda.is_available() else platform.machine())
+    print(cases.hardware())
     print("| scene | variant |", " | ".join(COLUMNS), "|\n" + "|---" * (2 + len(COLUMNS)) + "|")
-    for names, runs in rows.items():
-        print("|", " | ".join([*names, *(f"{x:.4f}" for x in np.mean(runs, 0))]), "|")
+    with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as pool:
+        results = pool.map(partial(rows_of, table=table, priors=priors), [*scenes, *range(rooms)])
+        for scene in scenes:
+            print_means(scene.name, [next(results)])
+        if rooms:
+            print_means(f"{rooms} generated rooms", list(results))
+
+
+def print_means(name: str, runs: list[dict[str, list[float]]]) -> None:
+    for variant in runs[0]:
+        means = np.mean([run[variant] for run in runs], axis=0)
+        print("|", " | ".join([name, variant, *(f"{x:.4f}" for x in means)]), "|", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Captures with their truth, the ways of spoiling them, and the scores of a reconstruction."""
 
+import platform
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -15,31 +16,41 @@ from quicksplat_ns.reconstruct import Reconstruction
 from quicksplat_ns.render import render
 from quicksplat_ns.render.exposure import exposed
 from quicksplat_ns.render.losses import psnr
-from quicksplat_ns.rooms import generate_room
+from quicksplat_ns.rooms import Flaws, Room, generate_room
 
 
 @dataclass
 class Case:
     """The held-out views and the truth are in the input's frame."""
 
-    name: str
     capture: Capture
     held_out: Views
     depth: DepthMaps
     points: Tensor | None = None
 
 
+def hardware() -> str:
+    return torch.cuda.get_device_name() if torch.cuda.is_available() else platform.machine()
+
+
+def room(seed: int, flaws: Flaws | None = None) -> Room:
+    """A decent hand-held capture. Training never sees seeds this low."""
+    device = backend.default_device()
+    return generate_room(
+        seed, views=80, width=560, height=400, held_out=10, device=device, flaws=flaws
+    )
+
+
 def load_case(source: Path | int) -> Case:
     """A capture with gt/depth/<photo>.png in millimetres and gt/points.ply, or a room's seed."""
     if isinstance(source, int):
-        device = backend.default_device()
-        room = generate_room(source, views=80, width=560, height=400, held_out=10, device=device)
-        return Case("generated", room.capture, room.held_out, room.held_out_truth.to("cpu"))
+        made = room(source)
+        return Case(made.capture, made.held_out, made.held_out_truth)
     from quicksplat_ns.readers import load_capture, load_held_out  # Nerfstudio is slow to import
 
     capture, held_out = load_capture(source), load_held_out(source)
     cameras = held_out.cameras.moved(capture.input_to_world.inverse())
-    return Case(source.name, capture, replace(held_out, cameras=cameras), *read_truth(source))
+    return Case(capture, replace(held_out, cameras=cameras), *read_truth(source))
 
 
 def judge(case: Case, result: Reconstruction) -> dict[str, float]:

@@ -78,15 +78,20 @@ class Scene:
 
 
 def mesh_scene(scene: Scene, views: Views) -> Mesh:
-    """Fuses the disks' median depth in the views of `Scene.place`, into the input's frame."""
-    maps = DepthMaps.certain(views.cameras, render_depth(scene.disks, views.cameras))
-    if views.masks is not None:
-        maps = maps.where(views.masks)
-    mesh = fuse(maps.within(FARTHEST), views.photos, MESH_VOXEL)
+    """The mesh in the input's frame, given the views of `Scene.place`."""
+    mesh = fuse_disks(scene.disks, views)
     if len(mesh.faces) == 0:
         raise QuickSplatError(NO_SURFACE)
     mesh = replace(mesh, support=_support_at(mesh.vertices, scene))
     return mesh.moved(scene.input_to_world.inverse())
+
+
+def fuse_disks(disks: Disks, views: Views) -> Mesh:
+    """The fusion of the disks' median depth in the views."""
+    maps = DepthMaps.certain(views.cameras, render_depth(disks, views.cameras))
+    if views.masks is not None:
+        maps = maps.where(views.masks)
+    return fuse(maps.within(FARTHEST), views.photos, MESH_VOXEL)
 
 
 def _support_at(points: Tensor, scene: Scene) -> Tensor:

@@ -22,7 +22,7 @@ def quicksplat(monkeypatch, tmp_path):
 def test_the_demo_prints_the_score_of_the_mesh_that_it_writes(quicksplat, monkeypatch, capsys):
     for name, value in {"PHOTOS": 16, "WIDTH": 96, "HEIGHT": 72}.items():
         monkeypatch.setattr(f"quicksplat_ns.cli.demo.{name}", value)
-    quicksplat("demo", "--priors", "none")
+    quicksplat("demo")
     printed = capsys.readouterr().out
     mesh = read_mesh(re.search("Mesh: (.*)", printed)[1])
     score = score_mesh(mesh, *read_truth("outputs/demo/room"))["f_5cm"]

@@ -83,7 +83,6 @@ def run(room):
     before = sorted(room.folder.rglob("*"))
     result = command(
         *("ns-train", "quicksplat", "--data", room.folder.name),
-        *("--pipeline.model.priors", "none"),
         cwd=room.folder.parent,
     )
     assert result.returncode == 0, result.stderr

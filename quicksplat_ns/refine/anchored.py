@@ -18,8 +18,8 @@ from quicksplat_ns.render.losses import normal_consistency
 SCHEDULE = Schedule(
     steps=160,
     views=10,
-    position=3e-3,
-    rotation=3e-3,
+    position=4e-3,
+    rotation=2e-3,
     log_scale=2e-2,
     opacity_logit=0.3,
     colour=1.5e-2,
@@ -35,10 +35,10 @@ class Weights:
     """Of each term, against the photo loss."""
 
     start: float = 0.004  # depth stays where it began
-    stereo: float = 0.01  # and near sure depth
-    outline: float = 0.1  # holes neither open, nor close with whatever is beside them
+    stereo: float = 0.015  # and near sure depth
+    outline: float = 0.3  # holes neither open, nor close with whatever is beside them
     patches: float = 0.7
-    normals: float = 0.1  # disks lie in the surface that they make
+    normals: float = 0.05  # disks lie in the surface that they make
     turning: float = 0.3
     bending: float = 0.08
 

@@ -1,11 +1,11 @@
 """Photos differ in exposure and white balance, which geometry must not try to explain."""
 
 import torch
-from quicksplat_ns.render.losses import photo_loss
 from torch import Tensor
 
 from quicksplat_ns.capture import Views
 from quicksplat_ns.render import Disks, Rendering, render
+from quicksplat_ns.render.losses import photo_loss
 
 _BACKGROUND = 0.5
 _PIXELS = 160 * 120  # enough for a mean colour
