@@ -75,9 +75,11 @@ TABLES = {
 }
 
 
-def rows_of(source: Path | int, table: str, priors: str) -> dict[str, list[float]]:
+def rows_of(source: Path | int, table: str, skip: tuple[str, ...], priors: str) -> dict[str, list[float]]:
     case, rows = cases.load_case(source), {}
     for name, variant in TABLES[table].items():
+        if name in skip:
+            continue
         settings = variant.settings
         if settings.priors != "none":
             settings = replace(settings, priors=priors)
@@ -91,14 +93,18 @@ def main(
     table: Literal["methods", "steps", "thin", "paper", "ablation", "frames"] = "methods",
     scenes: tuple[Path, ...] = (),
     rooms: int = 0,
+    skip: tuple[str, ...] = (),
     priors: str = "shipped",
     jobs: int = 1,
 ) -> None:
-    """Prints a Markdown table. The rows of generated rooms are means over the first `rooms`."""
+    """Prints a Markdown table. The rows of generated rooms are means over the first `rooms`.
+
+    `skip` names variants to leave out.
+    """
     print(cases.hardware())
     print("| scene | variant |", " | ".join(COLUMNS), "|\n" + "|---" * (2 + len(COLUMNS)) + "|")
     with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as pool:
-        results = pool.map(partial(rows_of, table=table, priors=priors), [*scenes, *range(rooms)])
+        results = pool.map(partial(rows_of, table=table, skip=skip, priors=priors), [*scenes, *range(rooms)])
         for scene in scenes:
             print_means(scene.name, [next(results)])
         if rooms:

@@ -244,22 +244,30 @@ def cut_a_photo_short(folder):
     path.write_bytes(path.read_bytes()[:1000])
 
 
-def blank_out(folder):
-    for path in (folder / "images").iterdir():
-        Image.new("RGB", (128, 96), "grey").save(path)
+def drop_the_points(folder):
     meta = json.loads((folder / "transforms.json").read_text())
     del meta["ply_file_path"]
     (folder / "transforms.json").write_text(json.dumps(meta))
 
 
+def blank_out(folder):
+    drop_the_points(folder)
+    for path in (folder / "images").iterdir():
+        Image.new("RGB", (128, 96), "grey").save(path)
+
+
 @pytest.mark.parametrize(
-    ("damage", "message"),
-    [(cut_a_photo_short, "Cannot read .*frame_00007.png"), (blank_out, "no surface")],
+    ("damage", "method", "message"),
+    [
+        (cut_a_photo_short, "quicksplat", "Cannot read .*frame_00007.png"),
+        (blank_out, "quicksplat", "No views agree"),
+        (drop_the_points, "quicksplat-paper", "no surface"),
+    ],
 )
-def test_a_failed_run_gives_one_message_and_no_mesh(room, call, tmp_path, damage, message):
+def test_a_failed_run_gives_one_message_and_no_mesh(room, call, tmp_path, damage, method, message):
     damage(shutil.copytree(room.folder, tmp_path / "room"))
     with pytest.raises(SystemExit, match=f"^Error: .*{message}"):
-        call("train", "quicksplat", "--data", "room", *NO_VIEWER, *CONTROL)
+        call("train", method, "--data", "room", *NO_VIEWER)
     assert not list(tmp_path.rglob("mesh.ply"))
 
 

@@ -12,13 +12,13 @@ class TrainingConfig:
     """Where priors.safetensors and the TensorBoard curves go."""
     resume: Path | None = None
     """A priors file to go on from, at the steps that it has taken."""
-    initializer_steps: int = 8000
+    initializer_steps: int = 4700
     """Length of the first phase, in all."""
-    loop_steps: int = 3000
+    loop_steps: int = 2600
     """Length of the second phase, in all. A room gives five steps."""
     minutes: float | None = None
     """Save and stop after this long, even if steps are left."""
-    rooms: int = 200
+    rooms: int = 400
     """Rooms to generate and keep on the device."""
     batch: int = 4
     """Rooms a step in the first phase. The second takes half as many."""
