@@ -75,7 +75,9 @@ TABLES = {
 }
 
 
-def rows_of(source: Path | int, table: str, skip: tuple[str, ...], priors: str) -> dict[str, list[float]]:
+def rows_of(
+    source: Path | int, table: str, skip: tuple[str, ...], priors: str
+) -> dict[str, list[float]]:
     case, rows = cases.load_case(source), {}
     for name, variant in TABLES[table].items():
         if name in skip:
@@ -104,7 +106,9 @@ def main(
     print(cases.hardware())
     print("| scene | variant |", " | ".join(COLUMNS), "|\n" + "|---" * (2 + len(COLUMNS)) + "|")
     with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as pool:
-        results = pool.map(partial(rows_of, table=table, skip=skip, priors=priors), [*scenes, *range(rooms)])
+        results = pool.map(
+            partial(rows_of, table=table, skip=skip, priors=priors), [*scenes, *range(rooms)]
+        )
         for scene in scenes:
             print_means(scene.name, [next(results)])
         if rooms:

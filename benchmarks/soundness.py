@@ -21,7 +21,7 @@ from quicksplat_ns.scene import fuse_disks
 from quicksplat_ns.settings import Settings
 
 CONTROL = Settings(priors="none")
-APART = 0.1  # metres
+APART, REACH = 0.1, 0.75  # metres: from other surface, and from where the figure stood
 
 
 def from_the_truth(room: Room) -> list[float]:
@@ -39,21 +39,26 @@ def from_the_truth(room: Room) -> list[float]:
     return [score_mesh(mesh.moved(back), room.held_out_truth)["f_5cm"] for mesh in meshes]
 
 
-def left_by_a_figure(empty: Room, visited: Room) -> float:
-    """Square metres of surface in free space that the mesh of the empty room does not have."""
+def left_by_a_figure(empty: Room, visited: Room) -> list[float]:
+    """Square metres in free space that the empty room's mesh lacks: where it walked, and in all.
+
+    The latter is an upper bound, since any change of the photos moves stereo's other mistakes.
+    """
     usual, mesh = (reconstruct(room.capture, CONTROL).mesh.to("cpu") for room in (empty, visited))
     centres = mesh.vertices[mesh.faces].mean(1)
     new = torch.from_numpy(KDTree(usual.vertices).query(centres, workers=-1)[0] > APART)
     votes = ask(centres, empty.truth.to("cpu"), APART)
-    return float(mesh.area_vectors().norm(dim=1)[new & (votes.free > 0) & (votes.near == 0)].sum())
+    areas = mesh.area_vectors().norm(dim=1) * (new & (votes.free > 0) & (votes.near == 0))
+    walked = torch.cdist(centres[:, :2].float(), visited.footsteps.cpu()).amin(1) < REACH
+    return [float(areas[walked].sum()), float(areas.sum())]
 
 
-def main(rooms: int = 4, first: int = 0) -> None:
-    print(f"{cases.hardware()}\n| room | F of the truth | F refined | left by a figure, m2 |")
-    print("|---|---|---|---|")
-    for seed in range(first, first + rooms):
+def main(rooms: int = 4) -> None:
+    print(f"{cases.hardware()}\n| room | F of the truth | F refined | m2 on its path | m2 in all |")
+    print("|---" * 5 + "|")
+    for seed in range(rooms):
         empty, visited = (cases.room(seed, Flaws(figure=share)) for share in (0.0, 0.2))
-        figures = *from_the_truth(empty), left_by_a_figure(empty, visited)
+        figures = *from_the_truth(empty), *left_by_a_figure(empty, visited)
         print(f"| {seed} |", " | ".join(f"{figure:.3f}" for figure in figures), "|", flush=True)
 
 

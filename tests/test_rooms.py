@@ -117,7 +117,7 @@ def test_a_figure_appears_in_its_share_of_the_photos(perfect):
         (room.capture.views.photos != perfect.capture.views.photos).any(3).float().mean((1, 2))
     )
 
-    assert (covered > 0).sum() == (covered > 0.02).sum() == 4
+    assert (covered > 0).sum() == (covered > 0.02).sum() == len(room.footsteps) == 4
 
 
 def test_points_lie_on_the_surface_but_for_the_outliers(perfect):

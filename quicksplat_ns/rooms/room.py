@@ -32,6 +32,7 @@ class Room:
     mirrors: Tensor  # [V, H, W] bool: the pixels that show a mirror's glass
     held_out: Views  # flawless photos from between the others, with true cameras
     held_out_truth: DepthMaps
+    footsteps: Tensor  # [K, 2]: where a passer-by stood, in each photo that has one
 
 
 class _Shots(NamedTuple):
@@ -91,6 +92,7 @@ def generate_room(
         shots.mirrors,
         Views(extra, tests.photos),
         DepthMaps.certain(extra, tests.depth),
+        figure.footsteps if figure else true.centres[:0, :2],
     )
 
 
@@ -126,6 +128,7 @@ class _Figure:
         right, _, forward = cameras.rotations.unbind(2)
         across = new(0.4 * np.sin(0.9 * np.arange(len(cameras)) + rng.uniform(0, 6)))[:, None]
         places = cameras.centres + ahead * (forward + across * right)
+        self.footsteps = places[first : first + count, :2]
         shifts = (places - new(layout.figure.point(0, 0, 0))) * new([1, 1, 0])
         # Moving the cameras the other way saves building it anew for every photo.
         pose = cameras.rotations, cameras.centres - shifts
