@@ -6,9 +6,10 @@ from torch import Tensor
 
 from quicksplat_ns import backend
 from quicksplat_ns.capture import Similarity
+from quicksplat_ns.capture.frames import TYPICAL_DEPTH
 from quicksplat_ns.rooms import Flaws, generate_room
 from quicksplat_ns.stereo.confidence import WEIGHTS, cues, resized
-from quicksplat_ns.stereo.depth import USUAL_DEPTH, run_stages
+from quicksplat_ns.stereo.depth import run_stages
 
 ROOMS = ((40, 320, 240), (24, 512, 384), (60, 320, 240), (12, 400, 300), (30, 480, 360))
 RIGHT = 0.02
@@ -20,7 +21,7 @@ def samples(seed: int, views: int, width: int, height: int) -> list[Tensor]:
     device = backend.default_device()
     room = generate_room(seed, views=views, width=width, height=height, flaws=flaws, device=device)
     truth = room.truth.depth
-    scale = USUAL_DEPTH / float(truth[truth > 0].median())
+    scale = TYPICAL_DEPTH / float(truth[truth > 0].median())
     capture = room.capture.moved(Similarity.of(scale=scale))
     stages = run_stages(capture.views, capture.points)
     tables = []

@@ -80,7 +80,7 @@ class Scene:
 def mesh_scene(scene: Scene, views: Views) -> Mesh:
     """The mesh in the input's frame, given the views of `Scene.place`."""
     mesh = fuse_disks(scene.disks, views)
-    if len(mesh.faces) == 0:
+    if mesh.is_empty:
         raise QuickSplatError(NO_SURFACE)
     mesh = replace(mesh, support=_support_at(mesh.vertices, scene))
     return mesh.moved(scene.input_to_world.inverse())

@@ -23,10 +23,10 @@ _OPACITY = 0.9
 def disks_on_evidence(evidence: Evidence) -> Disks:
     """On the fusion of the sure depths or, if there is none, on the points."""
     mesh = fuse(evidence.sure.within(FARTHEST), evidence.views.photos, VOXEL / 2)
-    if len(mesh.faces):
+    if not mesh.is_empty:
         a, b, c = mesh.vertices[mesh.faces.long()].unbind(1)
         colours = mesh.colours[mesh.faces[:, 0].long()] / 255
-        return disks_on_surface((a + b + c) / 3, torch.linalg.cross(b - a, c - a), colours)
+        return disks_on_surface((a + b + c) / 3, mesh.area_vectors(), colours)
     points = evidence.points
     votes = ask(points.positions, evidence.fine, VOXEL)
     seen = votes.seen > 0

@@ -22,7 +22,7 @@ def photo_gradient(decoder: DiskDecoder, scaffold: Scaffold, views: Views) -> Te
     """
     with torch.enable_grad():
         latents = scaffold.latents.detach().requires_grad_()
-        decoded = list(vars(decoder(Scaffold(scaffold.voxels, latents))).values())
+        decoded = list(decoder(Scaffold(scaffold.voxels, latents)).tensors())
         leaves = [attribute.detach().requires_grad_() for attribute in decoded]
         for first in range(0, len(views), _VIEWS_A_CALL):
             some = views[first : first + _VIEWS_A_CALL]

@@ -53,8 +53,9 @@ def refine_anchored(disks: Disks, evidence: Evidence, seed: int) -> Iterator[Dis
     stereo = evidence.sure.resampled(cameras.width, cameras.height)
     stereo = replace(stereo, confidence=stereo.confidence**_TRUST_POWER)
     start = DepthMaps.certain(cameras, render_depth(disks, cameras))
-    views = replace(views, masks=counted & (start.depth > 0))
-    flatness, patches = Flatness(grey, counted & (start.depth > 0)), Patches(grey, counted, start)
+    covered = counted & (start.depth > 0)
+    views = replace(views, masks=covered)
+    flatness, patches = Flatness(grey, covered), Patches(grey, counted, start)
 
     def objective(disks: Disks, batch: Tensor) -> Tensor:
         some, began = views[batch], start[batch]

@@ -25,7 +25,6 @@ def refine_published(disks: Disks, evidence: Evidence, seed: int) -> Iterator[Di
         views = evidence.views[batch]
         rendering = render(disks, views.cameras)
         on_white = rendering.colour + (1 - rendering.alpha[..., None])
-        weight = None if views.masks is None else views.masks.float()
-        return photo_loss(on_white, views.photos / 255, weight)
+        return photo_loss(on_white, views.photos / 255, views.masks)
 
     return descend(disks, objective, len(evidence.views), SCHEDULE, seed)

@@ -29,8 +29,7 @@ def exposed(rendering: Rendering, views: Views) -> Tensor:
 
 def appearance_loss(rendering: Rendering, views: Views) -> Tensor:
     """The photo loss, with exposure taken out."""
-    weight = None if views.masks is None else views.masks.float()
-    return photo_loss(exposed(rendering, views), views.photos / 255, weight)
+    return photo_loss(exposed(rendering, views), views.photos / 255, views.masks)
 
 
 def exposures_of(disks: Disks, views: Views) -> Tensor:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from quicksplat_ns.capture import DepthMaps, Points, Similarity, Views
+from quicksplat_ns.capture.frames import TYPICAL_DEPTH
 from quicksplat_ns.stereo.agreement import Estimate, cross_check
 from quicksplat_ns.stereo.confidence import Stages, rate
 from quicksplat_ns.stereo.matching import Level
@@ -16,7 +17,7 @@ from quicksplat_ns.stereo.planes import fit_planes
 from quicksplat_ns.stereo.search import Search, polish, sweep
 from quicksplat_ns.stereo.sparse_depth import nearest_points
 
-USUAL_DEPTH, NEAREST = 2.5, 0.4
+NEAREST = 0.4
 # Sizes at which photos are matched. A depth map has a quarter as many pixels.
 SURVEY_PIXELS, COARSE_PIXELS, FINE_PIXELS = 128 * 96, 320 * 240, 640 * 480
 SURVEY = Search(neighbours=6, labels=64, step=0.15, jump=3.0)
@@ -43,7 +44,7 @@ class Stereo:
 
 
 def estimate_depth(views: Views, points: Points) -> Stereo:
-    """Multi-view stereo, in a frame whose unit makes the median depth about USUAL_DEPTH."""
+    """Multi-view stereo, in a frame whose unit makes the median depth about TYPICAL_DEPTH."""
     return Stereo(*rate(run_stages(views, points)))
 
 
@@ -51,7 +52,7 @@ def run_stages(views: Views, points: Points) -> Stages:
     rough = survey(views, expected_nearness(views, points))
     sure = torch.where(rough.trust > 0.5, rough.nearness, torch.nan).flatten(1)
     nearest = sure.nanquantile(0.995, 1).nan_to_num(1 / NEAREST) * NEAR_MARGIN
-    neighbours = choose_neighbours(views.cameras, rough.filled(1 / USUAL_DEPTH), WITNESSES)
+    neighbours = choose_neighbours(views.cameras, rough.filled(1 / TYPICAL_DEPTH), WITNESSES)
 
     def check(level: Level, nearness: Tensor) -> Estimate:
         return cross_check(level, nearness, neighbours, TOLERANCE)
@@ -72,7 +73,7 @@ def run_stages(views: Views, points: Points) -> Stages:
 def expected_nearness(views: Views, points: Points) -> Tensor:
     """A guess [V, h, w] that needs no photos."""
     nearness = nearest_points(views.cameras, points)
-    return torch.where(nearness > 0, nearness, 1 / USUAL_DEPTH)
+    return torch.where(nearness > 0, nearness, 1 / TYPICAL_DEPTH)
 
 
 def survey(views: Views, expected: Tensor, pixels: int = SURVEY_PIXELS) -> Estimate:

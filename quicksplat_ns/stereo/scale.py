@@ -5,8 +5,9 @@ from dataclasses import replace
 import torch
 
 from quicksplat_ns.capture import Cameras, Points, Similarity, Views
+from quicksplat_ns.capture.frames import TYPICAL_DEPTH
 from quicksplat_ns.errors import QuickSplatError
-from quicksplat_ns.stereo.depth import USUAL_DEPTH, survey
+from quicksplat_ns.stereo.depth import survey
 from quicksplat_ns.stereo.sparse_depth import nearest_points
 
 ENOUGH_POINTS = 300
@@ -44,8 +45,8 @@ def _spread(cameras: Cameras) -> float:
 
 def _try_depth(views: Views, guess: float) -> tuple[float, float]:
     """Sweep around a guess: how much agreement that finds, and at what median depth."""
-    cameras = views.cameras.moved(Similarity.of(scale=USUAL_DEPTH / guess))
-    expected = torch.full((len(views), 1, 1), 1 / USUAL_DEPTH, device=cameras.device)
+    cameras = views.cameras.moved(Similarity.of(scale=TYPICAL_DEPTH / guess))
+    expected = torch.full((len(views), 1, 1), 1 / TYPICAL_DEPTH, device=cameras.device)
     found = survey(replace(views, cameras=cameras), expected, TRIAL_PIXELS)
     sure = 1 / found.nearness[found.trust > 0.5]
-    return len(sure), float(sure.median()) * guess / USUAL_DEPTH if len(sure) else guess
+    return len(sure), float(sure.median()) * guess / TYPICAL_DEPTH if len(sure) else guess
