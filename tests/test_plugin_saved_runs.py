@@ -27,6 +27,7 @@ from quicksplat_ns.rooms import generate_room, save_room
 from tests.test_plugin import CONTROL, NO_VIEWER, call_script
 
 RESULTS = {"mesh.ply", "coverage.png", "report.json"}
+PHOTOS = [f"frame_{index:05}.png" for index in range(14)]
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -37,12 +38,12 @@ def short_refinement():
         yield
 
 
-def train(data, output, scale=1.0, **options):
+def train(data, output, scale=1.0, refinement="anchored", **options):
     """`ns-train quicksplat` on the CPU, past the parsing of its options. Gives the run's folder."""
     preset = QUICKSPLAT.config
     pipeline = replace(
         preset.pipeline,
-        model=replace(preset.pipeline.model, priors="none"),
+        model=replace(preset.pipeline.model, priors="none", refinement=refinement),
         datamanager=replace(preset.pipeline.datamanager, camera_res_scale_factor=scale),
     )
     options |= {"data": data, "output_dir": output, "timestamp": "run", "vis": "tensorboard"}
@@ -110,14 +111,14 @@ def test_ctrl_c_saves_the_scene_and_load_dir_goes_on(project, tmp_path, monkeypa
             train(project / "room", tmp_path / "stopped")
     stopped = run_in(tmp_path / "stopped")
     assert not names(stopped) & RESULTS
-    before, step = read_checkpoint(find_checkpoint(stopped))
+    before, step, _ = read_checkpoint(find_checkpoint(stopped))
 
     (line,) = [line for line in capsys.readouterr().out.splitlines() if "--load-dir" in line]
     monkeypatch.setattr("quicksplat_ns.stereo.correct_poses", None)  # it must not start afresh
     options = "--data", project / "room", "--output-dir", tmp_path / "on", *NO_VIEWER, *CONTROL
     call_script("train", "quicksplat", *shlex.split(line), *options)
     run = run_in(tmp_path / "on")
-    after, later = read_checkpoint(find_checkpoint(run))
+    after, later, _ = read_checkpoint(find_checkpoint(run))
     assert later > step
     assert 0 < (after.disks.positions - before.disks.positions).norm(dim=1).median() < VOXEL
     torch.testing.assert_close(after.cameras.centres, before.cameras.centres, rtol=0, atol=1e-4)
@@ -144,7 +145,7 @@ def test_ctrl_c_in_a_kernel_before_any_surface_exits_plainly(project, tmp_path, 
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda meta: meta["train_filenames"].pop(), "14 photos, and there are now 13"),
+        (lambda meta: meta["train_filenames"].pop(), "it used frame_00013.png"),
         (lambda meta: [turn_round(frame) for frame in meta["frames"]], "stood elsewhere"),
     ],
 )
@@ -224,10 +225,31 @@ def test_a_bad_checkpoint_is_refused_by_name(project, run, tmp_path, damage, mes
         train(project / "room", tmp_path / "outputs", load_dir=path.parent)
 
 
-def test_the_first_format_is_as_released(run):
+def test_a_run_keeps_its_photos_when_others_would_be_chosen(project, run, tmp_path, monkeypatch):
+    monkeypatch.setattr("quicksplat_ns.readers.datamanager.keyframes", lambda _: [0, 5, 9])
+    assert eval_setup(run / "config.yml")[1].datamanager.photo_names == PHOTOS
+
+    again = train(project / "room", tmp_path / "again", refinement="none", load_dir=run)
+    assert read_checkpoint(find_checkpoint(again)).photos == PHOTOS
+
+
+def test_a_checkpoint_of_format_1_opens_and_goes_on_as_format_2(project, run, tmp_path):
+    saved = torch.load(find_checkpoint(run), weights_only=True)
+    del saved["photos"]
+    saved["pipeline"]["_model.format"].fill_(1)
+    torch.save(saved, find_checkpoint(run))
+    assert eval_setup(run / "config.yml")[1].datamanager.photo_names == PHOTOS
+
+    again = train(project / "room", tmp_path / "again", refinement="none", load_dir=run)
+    assert read_checkpoint(find_checkpoint(again)).photos == PHOTOS
+
+
+def test_the_format_is_as_released(run):
     """Saved runs hold these. To change them, raise the format and keep reading this one."""
-    state = torch.load(find_checkpoint(run), weights_only=True)["pipeline"]
-    assert state.pop("_model.format") == 1
+    saved = torch.load(find_checkpoint(run), weights_only=True)
+    assert saved["photos"] == PHOTOS
+    state = saved["pipeline"]
+    assert state.pop("_model.format") == 2
     assert {key.removeprefix("_model.scene.") for key in state} == {
         *("positions", "rotations", "scales", "opacities", "colours", "support", "voxels"),
         *("world_to_camera", "intrinsics", "image_size", "exposures", "input_to_world"),

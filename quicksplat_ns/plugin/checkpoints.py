@@ -1,10 +1,11 @@
-"""Checkpoints: a scene's tensors and a format version, in the layout that Nerfstudio loads."""
+"""Checkpoints: a scene, its photos' names and a format version, as Nerfstudio loads them."""
 
 import io
 import re
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,9 +14,15 @@ from quicksplat_ns.errors import QuickSplatError
 from quicksplat_ns.files import write_whole
 from quicksplat_ns.scene import Scene
 
-FORMAT = 1  # raise it when the meaning of `Scene.state` changes, and keep reading the old ones
+FORMAT = 2  # raise it when what is saved changes, and keep reading the old ones
 FOLDER = "nerfstudio_models"
 _MODEL = "_model."  # the pipeline's prefix for its model's state
+
+
+class Checkpoint(NamedTuple):
+    scene: Scene  # on the CPU
+    step: int
+    photos: list[str] | None  # a name for each camera. Format 1 has none: they are chosen again.
 
 
 def to_state(scene: Scene, prefix: str = "") -> dict[str, Tensor]:
@@ -29,10 +36,10 @@ def from_state(state: Mapping[str, Tensor], prefix: str = "") -> Scene:
     return Scene.from_state({key.removeprefix(f"{prefix}scene."): state[key] for key in state})
 
 
-def write_checkpoint(scene: Scene, step: int, folder: Path) -> None:
+def write_checkpoint(scene: Scene, photos: list[str], step: int, folder: Path) -> None:
     """It takes the place of any others in the folder."""
     path, buffer = _path(folder, step), io.BytesIO()
-    torch.save({"step": step, "pipeline": to_state(scene, _MODEL)}, buffer)
+    torch.save({"step": step, "photos": photos, "pipeline": to_state(scene, _MODEL)}, buffer)
     write_whole(path, buffer.getvalue())
     for other in set(_steps(folder)) - {step}:
         _path(folder, other).unlink()
@@ -49,8 +56,7 @@ def find_checkpoint(folder: Path, step: int | None = None) -> Path:
     return _path(folder, max(_steps(folder)) if step is None else step)
 
 
-def read_checkpoint(path: Path) -> tuple[Scene, int]:
-    """The scene, on the CPU, and the step at which it was saved."""
+def read_checkpoint(path: Path) -> Checkpoint:
     try:
         content = path.read_bytes()
     except OSError as fault:
@@ -61,7 +67,8 @@ def read_checkpoint(path: Path) -> tuple[Scene, int]:
         saved = torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
         found = int(saved["pipeline"][f"{_MODEL}format"])
         if found <= FORMAT:
-            return from_state(saved["pipeline"], _MODEL), int(saved["step"])
+            photos = None if found == 1 else saved["photos"]
+            return Checkpoint(from_state(saved["pipeline"], _MODEL), int(saved["step"]), photos)
     except Exception as fault:  # unpickling damaged bytes can raise anything
         raise QuickSplatError(
             f"{path} is damaged, or is not a QuickSplat checkpoint. Make the run again."

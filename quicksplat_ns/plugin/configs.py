@@ -63,10 +63,12 @@ class QuickSplatModelConfig(Settings, ModelConfig):
 class QuickSplatDataManagerConfig(FullImageDatamanagerConfig):
     """How to read the capture."""
 
+    saved_photos = cast("list[str] | None", None)  # from a checkpoint. No field, so never saved.
+
     def setup(self, **kwargs: Any) -> CaptureDataManager:
         from quicksplat_ns.readers import CaptureDataManager
 
-        return CaptureDataManager(self, **kwargs)
+        return CaptureDataManager(self, self.saved_photos, **kwargs)
 
 
 @dataclass
@@ -131,8 +133,9 @@ class QuickSplatTrainerConfig(TrainerConfig):
 
         made_in = super().get_base_dir()
         self.opened_from = Path(os.path.abspath(path)).parent
-        checkpoint = find_checkpoint(self.opened_from / self.relative_model_dir)
-        self.load_step: int | None = read_checkpoint(checkpoint)[1]
+        saved = read_checkpoint(find_checkpoint(self.opened_from / self.relative_model_dir))
+        self.load_step: int | None = saved.step
+        self.pipeline.datamanager.saved_photos = saved.photos
 
         data = self.pipeline.datamanager.data
         moved_along = self.opened_from / os.path.relpath(data, made_in)

@@ -44,6 +44,7 @@ class QuickSplatTrainer(Trainer):
 
     def setup(self, test_mode: str = "val") -> None:
         with plain_failures(self._less_memory):
+            self._read_checkpoint()
             super().setup(test_mode)
             self.capture = self.pipeline.datamanager.capture()
             self.steps = self.pipeline.model.reconstruct(self.capture)
@@ -93,17 +94,24 @@ class QuickSplatTrainer(Trainer):
     def _check_viewer_warnings(self) -> None:
         """Nerfstudio's note on how to evaluate during training does not apply."""
 
-    def _load_checkpoint(self) -> None:
-        config = self.config
+    def _read_checkpoint(self) -> None:
+        """Before the capture is read, since a saved run says which of its photos to take."""
+        config, self.saved = self.config, None
         if config.load_dir or config.load_checkpoint:
             path = config.load_checkpoint or find_checkpoint(config.load_dir, config.load_step)
-            scene, step = read_checkpoint(path)
-            self.pipeline.model.scene, self._start_step = scene.to(self.device), step + 1
+            self.saved = read_checkpoint(path)
+            config.pipeline.datamanager.saved_photos = self.saved.photos
             CONSOLE.print(f"Going on from {path}")
+
+    def _load_checkpoint(self) -> None:
+        if self.saved is not None:
+            self.pipeline.model.scene = self.saved.scene.to(self.device)
+            self._start_step = self.saved.step + 1
 
     def save_checkpoint(self, step: int) -> None:
         if self.pipeline.model.scene is not None:
-            write_checkpoint(self.pipeline.model.scene, step, self.checkpoint_dir)
+            photos = self.pipeline.datamanager.photo_names
+            write_checkpoint(self.pipeline.model.scene, photos, step, self.checkpoint_dir)
 
     @contextmanager
     def _saving_if_stopped(self) -> Iterator[None]:

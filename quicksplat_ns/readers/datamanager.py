@@ -1,8 +1,10 @@
 """Nerfstudio's data manager, giving a Capture. `ns-train` and the Python call both use it."""
 
+import os
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 import torch
 from nerfstudio.data.datamanagers.full_images_datamanager import (
@@ -37,7 +39,14 @@ class CaptureDataManager(FullImageDatamanager):
 
     train_dataparser_outputs: DataparserOutputs
 
-    def __init__(self, config: FullImageDatamanagerConfig, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        config: FullImageDatamanagerConfig,
+        saved_photos: list[str] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        """`saved_photos` are the `photo_names` of an earlier run, to take in place of keyframes."""
+        self.saved_photos = saved_photos
         parser = config.dataparser
         if type(parser) in EXTENDED:
             parser = replace(parser, _target=CaptureParser)
@@ -54,8 +63,25 @@ class CaptureDataManager(FullImageDatamanager):
     def create_train_dataset(self) -> PinholeDataset:
         outputs = self.train_dataparser_outputs
         self.offered = outputs.image_filenames
-        self.train_dataparser_outputs = outputs = subset(outputs, keyframes(outputs))
+        # Names start at the folder that holds all the photos, so that the capture may be moved.
+        folder = os.path.commonpath([photo.parent for photo in self.offered])
+        names = [photo.relative_to(folder).as_posix() for photo in self.offered]
+        chosen = keyframes(outputs) if self.saved_photos is None else self._saved_among(names)
+        self.photo_names = [names[index] for index in chosen]
+        self.train_dataparser_outputs = outputs = subset(outputs, chosen)
         return PinholeDataset(outputs, self.config.camera_res_scale_factor)
+
+    def _saved_among(self, names: list[str]) -> list[int]:
+        # Copying a capture between systems can change the form of its accents.
+        places = {normalize("NFC", name): index for index, name in enumerate(names)}
+        try:
+            return [places[normalize("NFC", name)] for name in self.saved_photos or ()]
+        except KeyError as error:
+            raise QuickSplatError(
+                f"The saved run was not made from this capture: it used {error.args[0]}, which is "
+                f"not a training photo of {self.get_datapath()}. Give it the same capture and the "
+                "same split, or start a new run."
+            ) from error
 
     def create_eval_dataset(self) -> PinholeDataset:
         outputs = self.dataparser.get_dataparser_outputs(split=self.test_split)
@@ -66,7 +92,8 @@ class CaptureDataManager(FullImageDatamanager):
 
     def summary(self) -> str:
         """Which photos, points, masks and depth are used, and what is left out."""
-        return summarise(self.dataparser, self.train_dataset, self.offered, self.held_out)
+        why = "too like a sharper one" if self.saved_photos is None else "not in the saved run"
+        return summarise(self.dataparser, self.train_dataset, self.offered, self.held_out, why)
 
     def capture(self, announce: bool = True) -> Capture:
         """All that a reconstruction may see, on the CPU. The summary is printed first."""

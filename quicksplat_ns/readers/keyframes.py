@@ -48,7 +48,7 @@ def subset(outputs: DataparserOutputs, chosen: list[int]) -> DataparserOutputs:
     def of(paths: list | None) -> list | None:
         return paths and [paths[index] for index in chosen]
 
-    if len(chosen) == len(outputs.image_filenames):
+    if chosen == list(range(len(outputs.image_filenames))):
         return outputs
     metadata = outputs.metadata
     return replace(

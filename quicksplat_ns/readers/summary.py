@@ -12,9 +12,9 @@ NAMED = 3  # files, in a list of them
 
 
 def summarise(
-    parser: DataParser, used: PinholeDataset, offered: list[Path], held_out: list[Path]
+    parser: DataParser, used: PinholeDataset, offered: list[Path], held_out: list[Path], why: str
 ) -> str:
-    """`offered` is the training split, from which the keyframes of `used` were chosen."""
+    """`offered` is the training split, and `why` says what keeps some of it out of `used`."""
     photos, metadata = used.image_filenames, used.metadata
     sizes = sorted({(lens.photo_size, lens.size) for lens in used.lenses})
     given, working = (
@@ -33,7 +33,7 @@ def summarise(
     }
     left_out = [
         _some(set(held_out) - set(offered), "held out for evaluation"),
-        _some(set(offered) - set(photos), "too like a sharper one"),
+        _some(set(offered) - set(photos), why),
     ]
     if isinstance(parser, CaptureParser):
         rows["Capture"] = str(parser.listing.source)
