@@ -11,7 +11,9 @@ from quicksplat_ns.capture import Cameras, Capture, DepthMaps, Similarity, Views
 from quicksplat_ns.capture.frames import FARTHEST
 from quicksplat_ns.errors import QuickSplatError
 from quicksplat_ns.evidence.facts import VOXEL
-from quicksplat_ns.mesh import Mesh, fuse
+from quicksplat_ns.mesh import Mesh
+from quicksplat_ns.mesh.batches import Batch, batch_rows
+from quicksplat_ns.mesh.fusion import fuse_batches
 from quicksplat_ns.render import Disks, render_depth
 from quicksplat_ns.sparse import Voxels
 
@@ -40,14 +42,17 @@ class Scene:
     def place(self, capture: Capture) -> Capture:
         """The capture that this was made from, in the working frame and with corrected cameras."""
         capture = capture.moved(self.input_to_world @ capture.input_to_world.inverse())
-        given = capture.views.cameras
+        cameras = self.corrected(capture.views.cameras)
+        return replace(capture, views=replace(capture.views, cameras=cameras))
+
+    def corrected(self, given: Cameras) -> Cameras:
+        """The saved cameras at the size of the capture's, which are in the working frame."""
         if len(given) != len(self.cameras):
             fault = f"it used {len(self.cameras)} photos, and there are now {len(given)}"
         elif (given.centres - self.cameras.centres).norm(dim=1).median() > MOST_CORRECTION:
             fault = "its cameras stood elsewhere"
         else:
-            cameras = self.cameras.resized(given.width, given.height)
-            return replace(capture, views=replace(capture.views, cameras=cameras))
+            return self.cameras.resized(given.width, given.height)
         raise QuickSplatError(
             f"The saved run was not made from this capture: {fault}. "
             "Give it the same capture and the same split, or start a new run."
@@ -82,19 +87,26 @@ def mesh_scene(scene: Scene, views: Views) -> Mesh:
     mesh = fuse_disks(scene.disks, views)
     if mesh.is_empty:
         raise QuickSplatError(NO_SURFACE)
-    mesh = replace(mesh, support=_support_at(mesh.vertices, scene))
+    mesh = replace(mesh, support=support_at(mesh.vertices, scene))
     return mesh.moved(scene.input_to_world.inverse())
 
 
 def fuse_disks(disks: Disks, views: Views) -> Mesh:
     """The fusion of the disks' median depth in the views."""
-    maps = DepthMaps.certain(views.cameras, render_depth(disks, views.cameras))
+    parts = (views[rows] for rows in batch_rows(views.cameras))
+    batches = [as_batch(some, render_depth(disks, some.cameras)) for some in parts]
+    return fuse_batches(batches, MESH_VOXEL)
+
+
+def as_batch(views: Views, depth: Tensor) -> Batch:
+    """What is fused of the z-depth [V, H, W] that any model renders for the views."""
+    counts = depth < FARTHEST
     if views.masks is not None:
-        maps = maps.where(views.masks)
-    return fuse(maps.within(FARTHEST), views.photos, MESH_VOXEL)
+        counts &= views.masks.to(depth.device)
+    return Batch(DepthMaps.certain(views.cameras, depth * counts), views.photos)
 
 
-def _support_at(points: Tensor, scene: Scene) -> Tensor:
+def support_at(points: Tensor, scene: Scene) -> Tensor:
     """The mean support [P], by opacity, of the disks in the eight voxels round each point."""
     voxels, rows = Voxels.around(scene.disks.positions, VOXEL)
     weights = scene.disks.opacities

@@ -22,8 +22,9 @@ class ExportMesh:
                 raise QuickSplatError(f"{self.load_config} is not a file. Give a run's config.yml.")
             from quicksplat_ns.mesh import write_mesh
             from quicksplat_ns.plugin.meshing import mesh_run
+            from quicksplat_ns.plugin.runs import Run, open_run
 
-            mesh = mesh_run(self.load_config)
+            mesh = mesh_run(Run.of(open_run(self.load_config)[1]))
             path = self.output_dir / "mesh.ply"
             write_mesh(mesh, path)
         CONSOLE.print(f"Mesh of {len(mesh.faces):,} triangles: {path}")

@@ -54,20 +54,21 @@ class PinholeDataset(InputDataset):
             data["mask"] = torch.from_numpy(mask[..., None])
         return data
 
-    def views(self, cameras: Cameras) -> Views:
-        """Every photo, in the top left corner of the canvas of `cameras`."""
-        shape = len(self), cameras.height, cameras.width
+    def views(self, cameras: Cameras, rows: slice = slice(None)) -> Views:
+        """Those photos, each in the top left corner of the canvas of their `cameras`."""
+        chosen = range(len(self))[rows]
+        shape = len(chosen), cameras.height, cameras.width
         photos = torch.zeros(*shape, 3, dtype=torch.uint8)
         masks = torch.zeros(shape, dtype=torch.bool)
 
         def paste(index: int) -> None:
-            data = self.get_data(index, "uint8")
+            data = self.get_data(chosen[index], "uint8")
             height, width = data["image"].shape[:2]
             photos[index, :height, :width] = data["image"]
             masks[index, :height, :width] = data["mask"][..., 0] if "mask" in data else True
 
         with ThreadPoolExecutor(DECODING_THREADS) as pool:
-            list(pool.map(paste, range(len(self))))  # the first fault cancels the rest
+            list(pool.map(paste, range(len(chosen))))  # the first fault cancels the rest
         return Views(cameras, photos, None if masks.all() else masks)
 
     def depth_maps(self, views: Views) -> DepthMaps | None:
