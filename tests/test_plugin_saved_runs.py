@@ -18,7 +18,7 @@ from nerfstudio.utils.eval_utils import eval_setup
 from PIL import Image
 
 from method_configs.quicksplat import QUICKSPLAT
-from quicksplat_ns import refine
+from quicksplat_ns import Settings, load_capture, reconstruct, refine
 from quicksplat_ns.evidence.facts import VOXEL
 from quicksplat_ns.mesh import read_mesh, read_truth, score_mesh
 from quicksplat_ns.plugin.checkpoints import find_checkpoint, read_checkpoint
@@ -170,6 +170,16 @@ def test_a_moved_run_exports_its_own_mesh_without_measuring(project, run, tmp_pa
     monkeypatch.chdir(run / "nerfstudio_models")
     assert export(Path(".."), tmp_path).read_bytes() == (run / "mesh.ply").read_bytes()
     assert eval_setup(run / "config.yml")[2].parent.parent == run
+
+
+def test_every_command_says_why_it_leaves_a_gpu_alone(project, run, tmp_path, old_card, caplog):
+    options = "--data", project / "room", "--output-dir", tmp_path / "new", *NO_VIEWER, *CONTROL
+    call_script("train", "quicksplat-fast", "--load-dir", run, *options)
+    assert json.loads((run_in(tmp_path / "new") / "report.json").read_text())["device"] == "cpu"
+    assert eval_setup(run / "config.yml")[1].device.type == "cpu"  # as the viewer opens it
+    assert export(run, tmp_path).read_bytes() == (run / "mesh.ply").read_bytes()
+    assert reconstruct(load_capture(project / "room"), Settings("none", refinement="none")).mesh
+    assert sum("Tesla T4 is sm_75" in message for message in caplog.messages) == 1
 
 
 def test_a_run_follows_its_capture(project, tmp_path):

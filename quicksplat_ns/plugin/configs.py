@@ -19,6 +19,7 @@ from nerfstudio.engine.trainer import TrainerConfig
 from nerfstudio.models.base_model import ModelConfig
 from nerfstudio.pipelines.base_pipeline import VanillaPipelineConfig
 
+from quicksplat_ns import backend
 from quicksplat_ns.errors import QuickSplatError
 from quicksplat_ns.files import write_whole
 from quicksplat_ns.plugin.console import plain_failures
@@ -76,11 +77,12 @@ class QuickSplatPipelineConfig(VanillaPipelineConfig):
     datamanager: QuickSplatDataManagerConfig = field(default_factory=QuickSplatDataManagerConfig)
     model: QuickSplatModelConfig = field(default_factory=QuickSplatModelConfig)
 
-    def setup(self, **kwargs: Any) -> QuickSplatPipeline:
+    def setup(self, device: str, **kwargs: Any) -> QuickSplatPipeline:
+        """The commands that open a run ask for a GPU whenever torch sees one."""
         from quicksplat_ns.plugin.pipeline import QuickSplatPipeline
 
         with plain_failures():
-            return QuickSplatPipeline(self, **kwargs)
+            return QuickSplatPipeline(self, backend.usable(device), **kwargs)
 
 
 @dataclass

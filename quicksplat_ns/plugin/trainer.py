@@ -10,6 +10,7 @@ from nerfstudio.engine.trainer import Trainer
 from rich import progress as bars
 from torch import Tensor
 
+from quicksplat_ns import backend
 from quicksplat_ns.mesh import write_mesh
 from quicksplat_ns.plugin.checkpoints import find_checkpoint, read_checkpoint, write_checkpoint
 from quicksplat_ns.plugin.configs import QuickSplatTrainerConfig
@@ -35,8 +36,7 @@ SMALLER = 0.6  # what to scale photos by when memory runs out
 
 class QuickSplatTrainer(Trainer):
     def __init__(self, config: QuickSplatTrainerConfig, **kwargs: Any) -> None:
-        if config.machine.device_type != "cuda" or not torch.cuda.is_available():
-            config.machine.device_type = "cpu"
+        config.machine.device_type = backend.usable(config.machine.device_type).type
         config.max_num_iterations = most_steps(config.pipeline.model)
         # ns-train turns this on. Our shapes differ with each scene, so the search never pays.
         torch.backends.cudnn.benchmark = False
