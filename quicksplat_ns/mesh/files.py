@@ -1,19 +1,16 @@
-"""Meshes and ground truth on disk."""
+"""Meshes on disk."""
 
 from __future__ import annotations
 
-import json
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import torch
 from numpy.lib.recfunctions import structured_to_unstructured
-from PIL import Image
 from plyfile import PlyData, PlyElement, PlyParseError
 from torch import Tensor
 
-from quicksplat_ns.capture import Cameras, DepthMaps
 from quicksplat_ns.errors import QuickSplatError
 from quicksplat_ns.files import write_whole
 from quicksplat_ns.mesh.triangles import Mesh
@@ -49,12 +46,17 @@ def write_mesh(mesh: Mesh, path: Path | str) -> None:
     write_whole(path, header.encode(), vertices.tobytes(), rows.tobytes())
 
 
-def read_mesh(path: Path | str) -> Mesh:
-    """Read a PLY of triangles. It is grey unless its vertices have 8-bit colours."""
+def read_mesh(path: Path | str, or_points: bool = False) -> Mesh:
+    """Read a PLY of triangles. It is grey unless its vertices have 8-bit colours.
+
+    With `or_points`, a cloud of points is a mesh with no faces.
+    """
     ply = _read_ply(path)
     vertices = _positions(ply)
     names = ply["face"].data.dtype.names if "face" in ply and ply["face"].count else ()
     lists = [ply["face"][name] for name in _CORNER_LISTS if name in names]
+    if not lists and or_points:
+        return Mesh.grey(vertices, torch.empty(0, 3, dtype=torch.int64))
     if not lists:
         raise QuickSplatError(f"{path} has no faces.")
     corners = lists[0]
@@ -71,41 +73,6 @@ def read_mesh(path: Path | str) -> Mesh:
     if _SUPPORT in table.dtype.names:
         mesh = replace(mesh, support=torch.from_numpy(table[_SUPPORT].astype(np.float32)))
     return mesh
-
-
-def read_truth(folder: Path | str) -> tuple[DepthMaps, Tensor]:
-    """The true depth maps and surface points [P, 3] of a capture, in its own frame.
-
-    The folder holds transforms.json, gt/points.ply and, for some frames, gt/depth/<stem>.png in
-    thousandths of the unit, at the photo's size.
-    """
-    folder = Path(folder)
-    depths, poses, intrinsics = [], [], []
-    try:
-        common = json.loads((folder / "transforms.json").read_text())
-        for frame in common["frames"]:
-            path = folder / "gt" / "depth" / f"{Path(frame['file_path']).stem}.png"
-            if path.exists():
-                with Image.open(path) as image:
-                    depths.append(torch.from_numpy(np.asarray(image, np.float32) / 1000))
-                poses.append(frame["transform_matrix"][:3])
-                intrinsics.append([(common | frame)[key] for key in ("fl_x", "fl_y", "cx", "cy")])
-    except KeyError as fault:
-        raise QuickSplatError(f"{folder / 'transforms.json'} lacks {fault}.") from fault
-    except (OSError, ValueError) as fault:
-        raise QuickSplatError(f"Cannot read the ground truth in {folder}: {fault}") from fault
-    if not depths:
-        raise QuickSplatError(f"{folder / 'gt' / 'depth'} has no depth map for any frame.")
-
-    height, width = np.max([depth.shape for depth in depths], axis=0).tolist()
-    canvas = torch.zeros(len(depths), height, width)
-    for padded, depth in zip(canvas, depths, strict=True):
-        padded[: depth.shape[0], : depth.shape[1]] = depth
-    matrices = torch.tensor(poses, dtype=torch.float64)
-    rotations = matrices[..., :3] * torch.tensor([1, -1, -1])  # from OpenGL's axes
-    lenses = torch.tensor(intrinsics)
-    cameras = Cameras.from_poses(rotations, matrices[..., 3], lenses, width, height)
-    return DepthMaps.certain(cameras, canvas), _positions(_read_ply(folder / "gt" / "points.ply"))
 
 
 def _read_ply(path: Path | str) -> PlyData:

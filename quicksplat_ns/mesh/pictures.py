@@ -45,17 +45,18 @@ def picture(mesh: Mesh, cameras: Cameras, coloured: bool = False) -> Tensor:
     return images
 
 
-def overview(mesh: Mesh) -> Tensor:
+def overview(mesh: Mesh, framed: Mesh | None = None) -> Tensor:
     """A room with +z up as a doll's house, in colour and in grey side by side: [H, W, 3] uint8.
 
-    Faces seen from behind are left out, which opens the ceiling and the near walls.
+    Faces seen from behind are left out, which opens the ceiling and the near walls. The view is
+    the one that suits `framed`, by default the mesh itself.
     """
     if mesh.is_empty:
         raise QuickSplatError("No surface was found, so there is nothing to draw.")
-    mesh = mesh.to("cpu")
-    vertices = (mesh.vertices - mesh.vertices.median(dim=0).values).float()
-    mesh = replace(mesh, vertices=vertices)
-    camera = _camera_above(mesh)
+    meshes = mesh.to("cpu"), (framed or mesh).to("cpu")
+    middle = meshes[1].vertices.median(dim=0).values
+    mesh, framed = (replace(each, vertices=(each.vertices - middle).float()) for each in meshes)
+    camera = _camera_above(framed)
     hits = cast(mesh, camera, cull_backs=True)
     open_air = _openness(hits, camera)
     grey = _shade(hits.interpolate(mesh.faces, mesh.vertex_normals()), camera) * open_air
