@@ -8,6 +8,7 @@ import tyro
 
 from quicksplat_ns.plugin.console import plain_failures
 from quicksplat_ns.plugin.export import ExportMesh
+from quicksplat_ns.scoring.commands import Compare, Evaluate
 from quicksplat_ns.training.config import TrainingConfig
 
 
@@ -25,7 +26,14 @@ class Demo:
 
 def main() -> None:
     command = tyro.extras.subcommand_cli_from_dict(
-        {"demo": Demo, "export": ExportMesh, "train": TrainingConfig}, description=__doc__
+        {
+            "demo": Demo,
+            "eval": Evaluate,
+            "compare": Compare,
+            "export": ExportMesh,
+            "train": TrainingConfig,
+        },
+        description=__doc__,
     )
     # Importing Nerfstudio raises this, and the user can do nothing about it.
     warnings.filterwarnings("ignore", "`torch.jit.script` is deprecated")
@@ -34,7 +42,7 @@ def main() -> None:
             from quicksplat_ns.cli.demo import run_demo
 
             run_demo(command.output_dir, command.seed, command.priors)
-        elif isinstance(command, ExportMesh):
+        elif isinstance(command, Evaluate | Compare | ExportMesh):
             command.main()
         else:
             from quicksplat_ns.training import train

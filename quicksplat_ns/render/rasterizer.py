@@ -5,6 +5,8 @@ the low-pass blob sits on the image of the disk's centre, and a ray that meets t
 outside the disk takes the centre's depth.
 """
 
+from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -36,6 +38,10 @@ class Rendering:
     distortion: Tensor  # [V, H, W] how spread out along the ray the weights are, as in 2DGS
 
 
+# Another library's, while `adapters` has put it in the place of ours.
+OTHER_RASTERIZER: ContextVar[Callable[[Disks, Cameras], Rendering]] = ContextVar("rasterizer")
+
+
 def render(disks: Disks, cameras: Cameras) -> Rendering:
     """Differentiable in every attribute of the disks, and in the cameras' poses."""
     return _rasterize(disks, cameras, MIN_TRANSMITTANCE)
@@ -54,6 +60,8 @@ def render_depth(disks: Disks, cameras: Cameras) -> Tensor:
 
 
 def _rasterize(disks: Disks, cameras: Cameras, cutoff: float) -> Rendering:
+    if other := OTHER_RASTERIZER.get(None):
+        return other(disks, cameras)
     tensors = (cameras.world_to_camera, cameras.intrinsics, *disks.tensors())
     size = cameras.width, cameras.height
     return Rendering(*_Rasterize.apply(size, cutoff, *(t.float().contiguous() for t in tensors)))

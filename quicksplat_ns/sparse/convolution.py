@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +14,8 @@ from quicksplat_ns import backend
 from quicksplat_ns.sparse.voxels import Voxels
 
 _KERNELS = "quicksplat_ns.sparse.convolution"
+# Another library's `convolve`, while `adapters` has put it in the place of ours.
+OTHER_CONVOLUTION: ContextVar[Callable[..., Tensor]] = ContextVar("convolution")
 
 
 @dataclass(frozen=True)
@@ -44,7 +48,7 @@ def convolve(features: Tensor, weight: Tensor, bias: Tensor, wiring: Wiring) -> 
     """
     if features.is_cuda:
         features = features.bfloat16()
-    return _Convolve.apply(features.contiguous(), weight, bias, wiring)
+    return OTHER_CONVOLUTION.get(_Convolve.apply)(features.contiguous(), weight, bias, wiring)
 
 
 class _Convolve(torch.autograd.Function):

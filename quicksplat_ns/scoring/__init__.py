@@ -1,0 +1,1 @@
+"""Scores of runs and meshes: `quicksplat eval` and `quicksplat compare`."""

@@ -1,0 +1,114 @@
+"""`quicksplat compare`: runs of any methods on one capture, judged alike."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from statistics import fmean
+
+import torch
+from torch import Tensor
+
+from quicksplat_ns.capture import Similarity, Views
+from quicksplat_ns.errors import QuickSplatError
+from quicksplat_ns.files import write_whole
+from quicksplat_ns.mesh import overview, picture
+from quicksplat_ns.plugin.console import CONSOLE
+from quicksplat_ns.render.losses import SSIM_RADIUS, psnr, ssim
+from quicksplat_ns.scoring import page, tables
+from quicksplat_ns.scoring.alignment import raw_and_aligned
+from quicksplat_ns.scoring.entry import Entry
+from quicksplat_ns.scoring.tables import Scores
+from quicksplat_ns.scoring.truth import find_truth, held_out_cameras, load_truth
+
+SHOWN_VIEWS = 4
+SAME_PLACE = 1e-3  # in the working unit
+
+
+def compare(configs: list[Path], source: Path | None, metres_per_unit: float, folder: Path) -> None:
+    entries = _by_name([Entry.open(config) for config in configs])
+    # One run gives the photos, at the smallest size that any has them; and one the view from above.
+    judge = min(entries.values(), key=lambda e: e.run.cameras.width * e.run.cameras.height)
+    guide = max(entries.values(), key=lambda entry: entry.run.scene is not None)
+    for entry in entries.values():
+        _require_same_split(entry, judge)
+    manager, level = judge.run.manager, guide.run.input_to_working
+    source = source or find_truth(manager.get_datapath())
+    to_metres = Similarity.of(scale=metres_per_unit) @ manager.input_to_world
+    truth = None if source is None else load_truth(source, to_metres, manager)
+    views = replace(manager.held_out_views(), cameras=held_out_cameras(manager, level))
+    shown = views.cameras.spread(SHOWN_VIEWS)
+    maps = truth and truth.maps
+    if maps is not None:
+        maps = maps[maps.cameras.moved(level @ to_metres.inverse()).spread(SHOWN_VIEWS)]
+
+    results, columns = {}, {}
+    for name, entry in entries.items():
+        CONSOLE.print(f"Meshing and scoring {name}")
+        own = views.cameras.moved(entry.run.input_to_working @ level.inverse())
+        scores, renderings = _score_images(entry, replace(views, cameras=own), shown)
+        results[name] = {"seconds": entry.seconds} | scores | (entry.scores(truth) if truth else {})
+        mesh = entry.mesh.moved(level)
+        columns[name] = page.Column(
+            overview(mesh, guide.mesh.moved(level)),
+            picture(mesh, views.cameras[shown]),
+            renderings,
+            page.depth_errors(truth.place(entry.mesh), maps) if truth and maps else None,
+        )
+
+    rows = tables.cells(results, tables.TIME | tables.IMAGES | tables.MESH)
+    tables.print_cells(rows)
+    tables.write_scores(folder / "scores.json", results)
+    split = f"{len(manager.offered)} training and {len(manager.held_out)} held-out photos"
+    html = page.write_out(manager.get_datapath(), split, rows, columns, views[shown], maps)
+    write_whole(folder / "index.html", html.encode(errors="replace"))
+    CONSOLE.print(f"From {split}. Pictures: {folder / 'index.html'}")
+
+
+def _by_name(entries: list[Entry]) -> dict[str, Entry]:
+    """By method or, if two share one, by the part of the folder that tells them apart."""
+    if len({entry.method for entry in entries}) == len(entries):
+        return {entry.method: entry for entry in entries}
+    common = os.path.commonpath([entry.folder for entry in entries])
+    return {os.path.relpath(entry.folder, common): entry for entry in entries}
+
+
+def _require_same_split(entry: Entry, other: Entry) -> None:
+    """The same photos by name, and the held-out ones in the same places: a copy will do."""
+    managers = entry.run.manager, other.run.manager
+    runs = f"The runs in {entry.folder} and {other.folder}"
+    for kind, photos in ("held-out", "held_out"), ("training", "offered"):
+        one, another = ({path.name for path in getattr(each, photos)} for each in managers)
+        if one != another:
+            raise QuickSplatError(
+                f"{runs} do not share a split: {min(one ^ another)} is a {kind} photo of one "
+                "alone. Train them on one capture, with the same options of the parser."
+            )
+    other.run.manager.require_held_out()
+    here, there = (held_out_cameras(each, other.run.input_to_working).centres for each in managers)
+    if here.shape != there.shape or (here - there).abs().max() > SAME_PLACE:
+        raise QuickSplatError(f"{runs} are of different captures: their cameras stand elsewhere.")
+
+
+def _score_images(entry: Entry, views: Views, shown: list[int]) -> tuple[Scores, Tensor]:
+    """Means over the views, and the aligned renderings [S, H, W, 3] of those that are shown."""
+    rows, kept = [], []
+    for index in range(len(views)):
+        view = views[[index]]
+        raw, aligned = raw_and_aligned(view, entry.draw)
+        if view.masks is None or view.masks.any():
+            rows.append(_likeness(raw, view, "") | _likeness(aligned, view, "_aligned"))
+        if index in shown:
+            kept.append(aligned.nan_to_num())
+    return {key: fmean(row[key] for row in rows) for key in rows[0]}, torch.cat(kept)
+
+
+def _likeness(colour: Tensor, view: Views, ending: str) -> Scores:
+    """As `ns-eval` has them, whose SSIM leaves out the border, but for masked pixels."""
+    photo, inner = view.photos / 255, slice(SSIM_RADIUS, -SSIM_RADIUS)
+    similarity = ssim(colour, photo, view.masks)[:, inner, inner]
+    if view.masks is not None:
+        similarity = similarity[view.masks[:, inner, inner]]
+    return {
+        f"psnr{ending}": float(psnr(colour, photo, view.masks)),
+        f"ssim{ending}": float(similarity.mean()),
+    }
