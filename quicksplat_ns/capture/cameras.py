@@ -10,6 +10,7 @@ from torch import Tensor
 from quicksplat_ns.capture.similarity import Similarity
 
 Index = Tensor | slice | list[int]
+PROBES, PROBE_SIDE = 32, 160  # views, and pixels along their longer side
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,12 @@ class Cameras:
             distance[chosen[-1]] = -1
             chosen.append(int(distance.argmax()))
         return sorted(chosen)
+
+    def probes(self) -> Cameras:
+        """A few small views that sample what all of these see."""
+        shrink = min(1, PROBE_SIDE / max(self.width, self.height))
+        size = (max(1, round(shrink * side)) for side in (self.width, self.height))
+        return self[self.spread(PROBES)].resized(*size)
 
     def rays(self) -> Tensor:
         """Each pixel's ray in its camera's frame, with z = 1: [V, H, W, 3]."""

@@ -21,11 +21,16 @@ DECODING_THREADS = 8  # each holds one photo at full size
 class PinholeDataset(InputDataset):
     """Its cameras fit its images from the start, so all of Nerfstudio's commands see the same."""
 
-    def __init__(self, dataparser_outputs: DataparserOutputs, scale_factor: float = 1.0) -> None:
+    def __init__(
+        self,
+        dataparser_outputs: DataparserOutputs,
+        scale_factor: float = 1.0,
+        most_pixels: int | None = None,
+    ) -> None:
         outputs = dataparser_outputs
         super().__init__(outputs)
         scale = scale_factor / outputs.metadata.get("downscale_factor", 1)
-        self.lenses = lenses_of(outputs.cameras, scale)
+        self.lenses = lenses_of(outputs.cameras, scale, most_pixels)
         self.mask_filenames = outputs.mask_filenames
         for lens, path in zip(self.lenses, self.image_filenames, strict=True):
             if not lens.supported:

@@ -73,14 +73,14 @@ class Lens:
         return inside & (self.straighten(~mask * np.uint8(255), cv2.INTER_LINEAR) == 0)
 
 
-def lenses_of(cameras: ParserCameras, scale: float) -> list[Lens]:
+def lenses_of(cameras: ParserCameras, scale: float, limit: int | None = None) -> list[Lens]:
     """All with the same number of pixels: the median photo's, shrunk by `scale` or to the limit.
 
     Photos share one canvas, on which a small one would be matched at less than its share of detail.
     """
     sizes = np.hstack([cameras.width.numpy(), cameras.height.numpy()])
     areas = sorted(sizes.prod(axis=1).tolist())
-    pixels = min(areas[len(areas) // 2] * scale**2, WORKING_PIXELS) if areas else 0
+    pixels = min(areas[len(areas) // 2] * scale**2, limit or WORKING_PIXELS) if areas else 0
     working = (sizes * np.sqrt(pixels / sizes.prod(axis=1, keepdims=True))).round().clip(min=1)
     given = np.hstack([part.numpy() for part in (cameras.fx, cameras.fy, cameras.cx, cameras.cy)])
     terms = (
