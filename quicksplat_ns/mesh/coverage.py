@@ -14,7 +14,7 @@ from quicksplat_ns.mesh.pictures import shaded_from_above
 from quicksplat_ns.mesh.triangles import Mesh
 
 # Support, and its colour. They differ in lightness and from red to blue, for any eyes.
-_SCALE = {0: (215, 48, 39), 1: (253, 174, 97), 3: (254, 240, 170), 8: (90, 160, 215)}
+SUPPORT_SCALE = {0: (215, 48, 39), 1: (253, 174, 97), 3: (254, 240, 170), 8: (90, 160, 215)}
 _SIDE = 900  # pixels along the longer side
 _LEGEND = 44  # its height
 _SIGHT = 14  # the length of a camera's line of sight
@@ -25,7 +25,7 @@ def coverage_picture(mesh: Mesh, cameras: Cameras) -> Image.Image:
     """A mesh with +z up, from above and without its ceiling, in the colours of its support."""
     mesh, cameras = mesh.to("cpu"), cameras.to("cpu")
     assert mesh.support is not None
-    painted = replace(mesh, colours=_colours(mesh.support))
+    painted = replace(mesh, colours=support_colours(mesh.support))
     pixels, above = shaded_from_above(painted, cameras.centres, _SIDE)
     image = Image.new("RGB", (_SIDE, above.height + _LEGEND), "white")
     left = (_SIDE - above.width) // 2
@@ -41,17 +41,17 @@ def coverage_picture(mesh: Mesh, cameras: Cameras) -> Image.Image:
     return image
 
 
-def _colours(support: Tensor) -> Tensor:
-    channels = zip(*_SCALE.values(), strict=True)
-    colours = [np.interp(support.numpy(), list(_SCALE), channel) for channel in channels]
+def support_colours(support: Tensor) -> Tensor:
+    channels = zip(*SUPPORT_SCALE.values(), strict=True)
+    colours = [np.interp(support.numpy(), list(SUPPORT_SCALE), channel) for channel in channels]
     return torch.from_numpy(np.stack(colours, axis=1).astype(np.uint8))
 
 
 def _draw_legend(draw: ImageDraw.ImageDraw, y: int) -> None:
     font, x = ImageFont.load_default(16), 30
-    for support, colour in _SCALE.items():
+    for support, colour in SUPPORT_SCALE.items():
         draw.rectangle([x, y - 9, x + 26, y + 9], colour)
-        label = f"{support}+" if support == max(_SCALE) else f"{support}"
+        label = f"{support}+" if support == max(SUPPORT_SCALE) else f"{support}"
         draw.text((x + 32, y), label, "black", font, anchor="lm")
         x += 66
     draw.text((x + 10, y), _CAPTION, "black", font, anchor="lm")

@@ -60,16 +60,23 @@ class Mesh:
     def without_floaters(self, least_area: float) -> Mesh:
         """Without connected parts smaller than that, faces of no area and unused vertices."""
         areas = self.area_vectors().norm(dim=-1)
-        parts = _label_parts(self.faces, len(self.vertices))[self.faces[:, 0]]
+        parts = label_parts(self.faces, len(self.vertices))[self.faces[:, 0]]
         totals = areas.new_zeros(len(self.vertices), dtype=torch.float64)
         totals.index_add_(0, parts, areas.double())
-        faces = self.faces[(totals[parts] >= least_area) & (areas > 0)]
-        used = torch.zeros_like(totals, dtype=torch.bool).index_fill_(0, faces.flatten(), True)
+        return self._with_faces(self.faces[(totals[parts] >= least_area) & (areas > 0)])
+
+    def where(self, keep: Tensor) -> Mesh:
+        """The faces whose vertices [N] are all kept."""
+        return self._with_faces(self.faces[keep[self.faces].all(dim=1)])
+
+    def _with_faces(self, faces: Tensor) -> Mesh:
+        used = faces.new_zeros(len(self.vertices), dtype=torch.bool)
+        used.index_fill_(0, faces.flatten(), True)
         support = None if self.support is None else self.support[used]
         return Mesh(self.vertices[used], (used.cumsum(0) - 1)[faces], self.colours[used], support)
 
 
-def _label_parts(faces: Tensor, count: int) -> Tensor:
+def label_parts(faces: Tensor, count: int) -> Tensor:
     """For each of `count` vertices, the lowest that is connected to it: [N].
 
     Each round hooks every tree of labels on to its lowest neighbour, then flattens the trees.

@@ -23,7 +23,7 @@ from quicksplat_ns import backend
 from quicksplat_ns.errors import QuickSplatError
 from quicksplat_ns.files import write_whole
 from quicksplat_ns.plugin.console import plain_failures
-from quicksplat_ns.plugin.patches import LOOPBACK, config_being_opened
+from quicksplat_ns.plugin.patches import LOOPBACK, config_being_opened, spare_the_collector
 from quicksplat_ns.settings import Settings
 
 if TYPE_CHECKING:
@@ -105,6 +105,7 @@ class QuickSplatTrainerConfig(TrainerConfig):
     steps_per_eval_image: tyro.conf.Suppress[int] = 0
     steps_per_eval_all_images: tyro.conf.Suppress[int] = 0
     opened_from = cast("Path | None", None)  # where a saved run now is. No field, so never saved.
+    new_folders = cast("tuple[Path, ...]", ())  # made for this run, its own first. Never saved.
 
     def print_to_terminal(self) -> None:
         """Prints nothing: it would be pages, and it is all in `config.yml`."""
@@ -117,7 +118,9 @@ class QuickSplatTrainerConfig(TrainerConfig):
             self._set_data(Path(os.path.abspath(manager.data or manager.dataparser.data)))
             self.output_dir: Path = Path(os.path.abspath(self.output_dir))
             text = yaml.dump(self, Dumper=_Dumper, width=math.inf)
-            write_whole(self.get_base_dir() / "config.yml", text.encode())
+            path = self.get_base_dir() / "config.yml"
+            self.new_folders = tuple(folder for folder in path.parents if not folder.exists())
+            write_whole(path, text.encode())
 
     def get_base_dir(self) -> Path:
         return self.opened_from or super().get_base_dir()
@@ -161,6 +164,7 @@ class QuickSplatTrainerConfig(TrainerConfig):
             raise QuickSplatError("--pipeline.model.metres-per-unit must be a positive number.")
 
     def setup(self, **kwargs: Any) -> QuickSplatTrainer:
+        spare_the_collector()
         from quicksplat_ns.plugin.trainer import QuickSplatTrainer
 
         return QuickSplatTrainer(self, **kwargs)

@@ -1,26 +1,27 @@
 """The Model: it steps the reconstruction, renders its latest scene and saves it."""
 
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from nerfstudio.cameras.cameras import Cameras as ParserCameras
 from nerfstudio.data.scene_box import OrientedBox
 from nerfstudio.models.splatfacto import SplatfactoModel
-from pytorch_msssim import ssim
 from torch import Tensor
 
 from quicksplat_ns.capture import Capture, Similarity
+from quicksplat_ns.mesh import Mesh
 from quicksplat_ns.plugin.checkpoints import from_state, to_state
+from quicksplat_ns.plugin.image_scores import image_scores
+from quicksplat_ns.plugin.outputs import Look, draw
 from quicksplat_ns.plugin.splats import as_gaussians, no_disks
 from quicksplat_ns.priors import Priors, load_priors
 from quicksplat_ns.readers.cameras import from_nerfstudio
 from quicksplat_ns.reconstruct import Progress, Scene, reconstruct_steps
-from quicksplat_ns.render import Disks, render
+from quicksplat_ns.render import Disks
 
 BACKGROUND = (0.149, 0.1647, 0.2157)  # splatfacto's, so that image scores compare
 
@@ -34,6 +35,8 @@ class QuickSplatModel(SplatfactoModel):
 
     def populate_modules(self) -> None:
         self.scene: Scene | None = None
+        self.mesh: Mesh | None = None  # once a reconstruction has ended
+        self.look: Callable[[], Look] = Look  # asked for each image
         self.priors: Priors | None = None  # loaded only to reconstruct
         self.input_to_parser = Similarity()
         self.background_color = torch.tensor(BACKGROUND)
@@ -49,43 +52,33 @@ class QuickSplatModel(SplatfactoModel):
         return map(self._keep, steps)
 
     def _keep(self, progress: Progress) -> Progress:
-        self.scene = progress.scene or self.scene
+        self.scene, self.mesh = progress.scene or self.scene, progress.mesh
         return progress
 
-    def _disks_and_frame(self) -> tuple[Disks, Similarity]:
-        """The disks, and the way from their frame to the parser's."""
+    @property
+    def disks(self) -> Disks:
+        return no_disks(self.device) if self.scene is None else self.scene.disks
+
+    @property
+    def to_parser(self) -> Similarity:
+        """From the working frame. Until there is a scene, that is the parser's own."""
         if self.scene is None:
-            return no_disks(self.device), Similarity()
-        return self.scene.disks, self.input_to_parser @ self.scene.input_to_world.inverse()
+            return Similarity()
+        return self.input_to_parser @ self.scene.input_to_world.inverse()
 
     @property
     def gauss_params(self) -> dict[str, Tensor]:
-        return as_gaussians(*self._disks_and_frame())
+        return as_gaussians(self.disks, self.to_parser)
 
-    @torch.no_grad()
     def get_outputs_for_camera(
         self, camera: ParserCameras, obb_box: OrientedBox | None = None
     ) -> dict[str, Tensor]:
-        """Images [H, W, C]: colour, median z-depth, normals mapped to 0..1, and accumulation."""
-        disks, to_parser = self._disks_and_frame()
-        if obb_box is not None:
-            inside = obb_box.within(to_parser.apply(disks.positions))
-            disks = replace(disks, opacities=disks.opacities * inside)
-        cameras = from_nerfstudio(camera.reshape((1,))).to(self.device)
-        with _uninterrupted():
-            rendering = render(disks, cameras.moved(to_parser.inverse()))
-
-        alpha = rendering.alpha[0, :, :, None]
-        depth = rendering.median_depth[0, :, :, None] * to_parser.scale
-        normals = F.normalize(rendering.normals[0], dim=-1) @ cameras.rotations[0].T
-        colour = rendering.colour[0] + (1 - alpha) * self.background_color.to(alpha)
-        return {
-            "rgb": colour.clamp(0, 1),
-            # The viewer hides whatever is behind this, so a pixel with no surface must be far.
-            "depth": torch.where(depth > 0, depth, depth.max().clamp(min=1)),
-            "normals": (normals + 1) / 2 * alpha,
-            "accumulation": alpha,
-        }
+        """Images [H, W, C]: colour, median z-depth, normals in 0..1, accumulation and support."""
+        with _uninterrupted(), torch.no_grad():
+            disks, look = self.disks, replace(self.look(), box=obb_box)
+            support = disks.opacities if self.scene is None else self.scene.support
+            pinhole = from_nerfstudio(camera.reshape((1,))).to(self.device)
+            return draw(disks, support, self.to_parser, pinhole, look, self.background_color)
 
     def get_outputs(self, camera: ParserCameras) -> dict[str, Tensor]:
         return self.get_outputs_for_camera(camera)
@@ -98,14 +91,8 @@ class QuickSplatModel(SplatfactoModel):
     def get_image_metrics_and_images(
         self, outputs: dict[str, Tensor], batch: dict[str, Tensor]
     ) -> tuple[dict[str, float], dict[str, Tensor]]:
-        """PSNR and SSIM over the whole photo, as splatfacto has them."""
-        photo, rendered = batch["image"], outputs["rgb"]
-        planes = [image.permute(2, 0, 1)[None] for image in (photo, rendered)]
-        metrics = {
-            "psnr": float(-10 * F.mse_loss(rendered, photo).log10()),
-            "ssim": float(ssim(*planes, data_range=1.0)),
-        }
-        return metrics, {"img": torch.cat([photo, rendered], dim=1)}
+        photo, rendered = batch["image"].to(self.device), outputs["rgb"]
+        return image_scores(rendered, photo), {"img": torch.cat([photo, rendered], dim=1)}
 
     def get_param_groups(self) -> dict[str, list[torch.nn.Parameter]]:
         return {}  # refinement has an optimizer of its own

@@ -1,9 +1,19 @@
-"""Every change that we make to Nerfstudio. Each leans on version 1.1.5, and each has a test."""
+"""Our changes to Nerfstudio, but for those to a page in `viewer.stock_panel`.
 
+Each leans on version 1.1.5, and each has a test.
+"""
+
+import gc
 import sys
+import tarfile
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Annotated, Any
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -61,6 +71,32 @@ def config_being_opened() -> Path | None:
         if place == ("nerfstudio.utils.eval_utils", "eval_setup"):
             return Path(frame.f_locals["config_path"])
     return None
+
+
+def command_being_run() -> Any:
+    """The parsed `ns-export` or `ns-render` command that this is called from within, if any."""
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        caller = frame.f_locals.get("self") if frame.f_code.co_name == "main" else None
+        if caller is not None and frame.f_globals.get("eval_setup"):
+            return caller
+    return None
+
+
+@contextmanager
+def icons_read_once() -> Iterator[None]:
+    """Starts a viewer sooner. For each button, viser would list 5,000 icons in a tar file anew."""
+    from viser import _icons
+
+    with tarfile.open(_icons.ICONS_DIR / "tabler-icons.tar") as icons:
+        kept_open = SimpleNamespace(open=lambda _: nullcontext(icons))
+        with patch.object(_icons, "tarfile", kept_open):
+            yield
+
+
+@cache
+def spare_the_collector() -> None:
+    """The imports leave a million objects, which each full collection and the exit would walk."""
+    gc.freeze()
 
 
 def allow_numpy_in_checkpoints() -> None:

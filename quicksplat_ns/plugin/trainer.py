@@ -1,5 +1,7 @@
 """Runs a reconstruction as Nerfstudio's training loop, a step of the method to an iteration."""
 
+import shutil
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from statistics import median
@@ -21,6 +23,7 @@ from quicksplat_ns.plugin.console import (
     plain_failures,
     print_command,
 )
+from quicksplat_ns.plugin.patches import icons_read_once
 from quicksplat_ns.plugin.report import (
     describe,
     make_report,
@@ -28,7 +31,6 @@ from quicksplat_ns.plugin.report import (
     write_coverage,
     write_report,
 )
-from quicksplat_ns.plugin.viewer import show_step, stop_rendering
 from quicksplat_ns.reconstruct import most_steps
 
 SMALLER = 0.6  # what to scale photos by when memory runs out
@@ -40,17 +42,20 @@ class QuickSplatTrainer(Trainer):
         config.max_num_iterations = most_steps(config.pipeline.model)
         # ns-train turns this on. Our shapes differ with each scene, so the search never pays.
         torch.backends.cudnn.benchmark = False
-        super().__init__(config, **kwargs)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*GradScaler", FutureWarning)  # which we never use
+            super().__init__(config, **kwargs)
 
     def setup(self, test_mode: str = "val") -> None:
-        with plain_failures(self._less_memory):
+        with self._leaving_no_empty_run(), plain_failures(self._less_memory), self.train_lock:
             self._read_checkpoint()
-            super().setup(test_mode)
+            with icons_read_once():
+                super().setup(test_mode)
             self.capture = self.pipeline.datamanager.capture()
             self.steps = self.pipeline.model.reconstruct(self.capture)
         CONSOLE.print(f"Reconstructing on {self.device} from {describe(self.capture)}.")
-        if self.config.is_viewer_enabled():
-            CONSOLE.print(*self.viewer_state.viewer_info)
+        if self.training_state == "paused":
+            CONSOLE.print("Paused. Press Resume Training in the viewer.")
 
     def train(self) -> None:
         columns = bars.SpinnerColumn(), bars.BarColumn(), bars.TaskProgressColumn()
@@ -64,16 +69,21 @@ class QuickSplatTrainer(Trainer):
         )
         self.task = self.bar.add_task("", total=1.0)
         try:
-            with plain_failures(self._less_memory), self._saving_if_stopped():
+            with (
+                self._leaving_no_empty_run(),
+                plain_failures(self._less_memory),
+                self._saving_if_stopped(),
+            ):
                 with self.bar:
                     super().train()
-                self._finish()
+                with self.train_lock:
+                    self._finish()
             if not self.config.viewer.quit_on_train_completion:
                 with suppress(KeyboardInterrupt):  # the way to close it
                     self._train_complete_viewer()
         finally:
-            if self.viewer_state is not None:
-                stop_rendering(self.viewer_state)
+            if self.config.is_viewer_enabled():
+                self.pipeline.page.stop()
 
     def train_iteration(self, step: int) -> tuple[Tensor, dict[str, Tensor], dict[str, Tensor]]:
         self.progress = progress = next(self.steps)
@@ -86,10 +96,23 @@ class QuickSplatTrainer(Trainer):
             )
         return torch.zeros(()), {}, {}
 
+    def _init_viewer_state(self) -> None:
+        """Its thumbnails decode every photo again, and most runs end with no page ever opened."""
+        self.has_thumbnails = False
+        if self.config.start_paused or not self.config.viewer.quit_on_train_completion:
+            self._draw_thumbnails()
+
+    def _draw_thumbnails(self) -> None:
+        if not self.has_thumbnails:
+            self.has_thumbnails = True
+            super()._init_viewer_state()
+
     def _update_viewer_state(self, step: int) -> None:
         """Shows each step, where Nerfstudio would wait for dozens."""
         if self.config.is_viewer_enabled():
-            show_step(self.viewer_state, step)
+            self.pipeline.page.show_step(step)
+            if self.viewer_state.render_statemachines:
+                self._draw_thumbnails()
 
     def _check_viewer_warnings(self) -> None:
         """Nerfstudio's note on how to evaluate during training does not apply."""
@@ -112,6 +135,19 @@ class QuickSplatTrainer(Trainer):
         if self.pipeline.model.scene is not None:
             photos = self.pipeline.datamanager.photo_names
             write_checkpoint(self.pipeline.model.scene, photos, step, self.checkpoint_dir)
+
+    @contextmanager
+    def _leaving_no_empty_run(self) -> Iterator[None]:
+        """A run that ends with no checkpoint takes away the folders that were made for it."""
+        try:
+            yield
+        except SystemExit:
+            if self.config.new_folders and not any(self.checkpoint_dir.glob("*.ckpt")):
+                shutil.rmtree(self.base_dir, ignore_errors=True)
+                with suppress(OSError):  # another run is in it by now
+                    for folder in self.config.new_folders[1:]:
+                        folder.rmdir()
+            raise
 
     @contextmanager
     def _saving_if_stopped(self) -> Iterator[None]:
