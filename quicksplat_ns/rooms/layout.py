@@ -12,6 +12,7 @@ from quicksplat_ns.rooms.parts import Parts
 from quicksplat_ns.rooms.paths import SHARES, CameraPath, PathKind, lay_path
 from quicksplat_ns.rooms.plan import draw_plan
 from quicksplat_ns.rooms.shell import build_shell
+from quicksplat_ns.rooms.twists import Twists, add_sheen, hang_mirror
 
 ELBOW_ROOM = 0.15  # nothing is nearer than this to the path, in metres
 LEAST_WIDTH = {"tour": 3.4, "orbit": 3.8, "scan": 3.0}  # of a room that such a path fits in
@@ -26,18 +27,21 @@ class Layout:
     path: CameraPath
 
 
-def lay_out(seed: int, kind: PathKind | None) -> Layout:
-    dice, parts = Dice(seed), Parts()
+def lay_out(seed: int, kind: PathKind | None, twists: Twists | None = None) -> Layout:
+    dice, parts, twists = Dice(seed), Parts(), twists or Twists()
     drawn = dice.choices(list(SHARES), list(SHARES.values()))[0]
     kind = kind or drawn
     spaces = draw_plan(dice, parts, LEAST_WIDTH.get(kind, 0))
     path = lay_path(dice, spaces, kind)
     for space in spaces:
-        build_shell(dice, space, is_main=space is spaces[0])
+        build_shell(dice, space, space is spaces[0], not (twists.roofless and space is spaces[0]))
+    if twists.mirror:
+        hang_mirror(dice, spaces[0], path)
     furnish(dice, spaces[0], dice.uniform(0.9 if kind == "tour" else 0.35, 1.7))
     for space in spaces[1:]:
         furnish(dice, space, 0.5)
     shapes, materials = parts.tables()
+    add_sheen(Dice(f"sheen {seed}"), shapes, materials, twists.sheen)
     kept = _out_of_the_way(shapes, path.positions)
     figure = Parts([], *spaces[0].middle())
     clutter.person(dice, figure.at(0, 0, 0, dice.angle()))

@@ -16,6 +16,7 @@ from quicksplat_ns.rooms.paths import PathKind
 from quicksplat_ns.rooms.points import find_corners, triangulate
 from quicksplat_ns.rooms.scene import Scene
 from quicksplat_ns.rooms.solids import Solids
+from quicksplat_ns.rooms.twists import Twists
 
 # A GPU wants few launches, and a CPU wants its work to stay in cache.
 PIXELS_AT_ONCE = {"cuda": 5_000_000, "cpu": 80_000}
@@ -54,15 +55,16 @@ def generate_room(
     flaws: Flaws | None = None,
     held_out: int = 0,
     path: PathKind | None = None,
+    twists: Twists | None = None,
 ) -> Room:
     """A furnished room, photographed along a path of that kind, or of any kind.
 
-    The seed and the kind alone decide the room and the path. More views lie closer together on it.
+    The seed, kind and twists alone decide the room and path. More views lie closer together on it.
     """
     if seed < 0 or views < 1:
         raise QuickSplatError("A room needs a seed of 0 or more, and at least one view.")
     device, flaws = torch.device(device), flaws or Flaws()
-    layout, rng = lay_out(seed, path), np.random.default_rng(seed)
+    layout, rng = lay_out(seed, path, twists), np.random.default_rng(seed)
     mid_tone = rng.uniform(0.12, 0.4)
     share = 0.06 + 0.6 * rng.random() ** 2  # of the corners that get matched
     generator = torch.Generator(device).manual_seed(seed)

@@ -14,11 +14,11 @@ SLAB = 0.5  # thickness of floors and ceilings
 STEP_UP = 0.002  # keeps two faces out of one plane, where either could show
 
 
-def build_shell(dice: Dice, space: Space, is_main: bool) -> None:
+def build_shell(dice: Dice, space: Space, is_main: bool, roofed: bool) -> None:
     paint = materials.wall(dice)
     trim = materials.panel(dice) if dice.chance(0.5) else Material(*materials.pale(dice))
     skirting = dice.uniform(0.05, 0.16) if dice.chance(0.75) else 0.0
-    _slabs(dice, space, 0.0 if is_main else STEP_UP)
+    _slabs(dice, space, 0.0 if is_main else STEP_UP, roofed)
     before = np.roll(space.edges, 1, axis=0)
     convex = before[:, 0] * space.edges[:, 1] > before[:, 1] * space.edges[:, 0]
     overhang = np.where(convex, space.thickness, -STEP_UP).tolist()
@@ -42,14 +42,15 @@ def build_shell(dice: Dice, space: Space, is_main: bool) -> None:
         _structure(dice, space, paint)
 
 
-def _slabs(dice: Dice, space: Space, lift: float) -> None:
+def _slabs(dice: Dice, space: Space, lift: float, roofed: bool) -> None:
     frame = max(space.walls, key=lambda wall: wall.length).frame
     cos, sin = math.cos(frame.yaw), math.sin(frame.yaw)
     local = (space.outline - (frame.x, frame.y)) @ [[cos, -sin], [sin, cos]]
     x, y = (local.min(0) + local.max(0)) / 2
     width, depth = np.ptp(local, axis=0) + 2 * space.thickness - STEP_UP
     frame.box((x, y, lift - SLAB), (width, depth, SLAB), materials.floor(dice))
-    frame.box((x, y, space.height - lift), (width, depth, SLAB), materials.ceiling(dice))
+    if roofed:
+        frame.box((x, y, space.height - lift), (width, depth, SLAB), materials.ceiling(dice))
 
 
 def _fit(dice: Dice, space: Space, wall: Wall, gap: Opening, trim: Material) -> None:
