@@ -88,7 +88,7 @@ def _stages(
         capture = replace(capture, views=replace(capture.views, cameras=cameras))
     yield "poses", None, None
 
-    capture, evidence = measure(capture, settings.stereo)
+    capture, evidence = measure(capture, settings.stereo, priors.stereo if priors else None)
     if saved:  # measuring has levelled the frame anew, and the disks are in the old one
         back = saved.input_to_world @ capture.input_to_world.inverse()
         capture = capture.moved(back)
@@ -152,10 +152,12 @@ def in_working_unit(capture: Capture, metres_per_unit: float | None = None) -> C
     return capture.moved(frames.sized(capture.views.cameras, scale))
 
 
-def measure(capture: Capture, use_stereo: bool = True) -> tuple[Capture, Evidence]:
+def measure(
+    capture: Capture, use_stereo: bool = True, network: stereo.StereoNetwork | None = None
+) -> tuple[Capture, Evidence]:
     """The evidence of a capture in the working unit; both come back level."""
     if use_stereo:
-        depths = stereo.estimate_depth(capture.views, capture.points)
+        depths = stereo.estimate_depth(capture.views, capture.points, network)
         if capture.depth is not None:
             depths = stereo.with_user_depth(depths, capture.depth)
         fine, coarse = depths.fine, depths.coarse

@@ -97,3 +97,16 @@ def test_a_plane_crosses_a_plain_hole(device):
         nearness.to(device), weights.to(device), torch.ones(1, 2, 12, 36).to(device)
     )
     torch.testing.assert_close(fitted.cpu(), plane, rtol=0.005, atol=0)
+
+
+def test_the_gradient_of_spreading_is_that_of_its_weighted_sums(device):
+    values = torch.randn(1, 2, 7, 5, device=device, requires_grad=True)
+    links = (0.3 + 0.696 * torch.rand(1, 2, 7, 5, device=device).sqrt()).requires_grad_()
+    across, down = links[0].log()[0].cumsum(1), links[0].log()[1].cumsum(0)
+    along_rows = (-(across[:, :, None] - across[:, None]).abs()).exp()  # [y, to, from]
+    along_columns = (-(down[:, None] - down[None]).abs()).exp()  # [to, from, x]
+    sums = torch.einsum("tyx,yxf,vcyf->vctx", along_columns, along_rows, values)
+    upstream = torch.randn_like(sums)
+    ours = torch.autograd.grad(spread(values, links), (values, links), upstream)
+    for mine, right in zip(ours, torch.autograd.grad(sums, (values, links), upstream), strict=True):
+        assert torch.allclose(mine, right, atol=5e-3)

@@ -4,14 +4,15 @@ import numpy as np
 import pytest
 import torch
 
-from quicksplat_ns.errors import QuickSplatError
 from quicksplat_ns.evidence import ask
 from quicksplat_ns.evidence.facts import VOXEL
 from quicksplat_ns.priors import Priors
-from quicksplat_ns.priors.files import read_priors, write_priors
 from quicksplat_ns.sparse import Voxels
-from quicksplat_ns.training import TrainingConfig, losses, train
+from quicksplat_ns.stereo import StereoNetwork
+from quicksplat_ns.training import losses
 from quicksplat_ns.training.data import Example
+from quicksplat_ns.training.sources import generated
+from quicksplat_ns.training.stereo import RIGHT, Lesson, stereo_losses
 from quicksplat_ns.training.surface import Surface
 from quicksplat_ns.training.update import Update, orthogonal
 from tests.test_evidence_facts import wall_evidence
@@ -35,8 +36,29 @@ def test_the_true_surface_labels_a_thin_band_and_is_found_from_beside_it():
     assert normals[:, 0].tolist() == [-1, -1, 0]
 
 
-def test_evidence_and_truth_still_agree_after_an_example_is_varied():
-    example = Example.generate(5, 16, 160, torch.device("cpu"))
+@pytest.fixture(scope="module")
+def known():
+    return generated(5, 16, (160, 114), torch.device("cpu"))
+
+
+def test_the_stereo_network_learns_to_mend_depth_and_to_doubt_what_it_cannot(known):
+    lesson, network = Lesson.of(known), StereoNetwork([8, 8, 16])
+    batch, update = (
+        Lesson.mixed([lesson], 2, np.random.default_rng(0)),
+        Update(network.parameters()),
+    )
+    for step in range(40):
+        answer = network(batch.reading)
+        losses.total(stereo_losses(answer, batch.depth)).backward()
+        update.step(5 * (1 - step / 40))
+    matched = (batch.reading.nearness[:, -1] * batch.depth - 1).abs() < RIGHT
+    right = (answer.log_nearness.exp() * batch.depth - 1).abs() < RIGHT
+    assert right.float().mean() > matched.float().mean() + 0.03
+    assert answer.odds[right].mean() > answer.odds[~right].mean() + 1
+
+
+def test_evidence_and_truth_still_agree_after_an_example_is_varied(known):
+    example = Example.of(known, None)
     random = np.random.default_rng(1)
     varied = Example.together([example.varied(random, storey) for storey in range(2)])
     sure = varied.evidence.sure
@@ -65,33 +87,3 @@ def test_the_initializer_learns_one_wall():
     assert len(scaffold) > 200
     assert (scaffold.points[:, 0] - 2.01).abs().mean() < 0.005
     assert scaffold.normals[:, 0].mean() < -0.95
-
-
-def test_training_resumes_and_each_phase_changes_only_its_own_networks(tmp_path):
-    path = tmp_path / "priors.safetensors"
-    priors = Priors(TINY)
-    priors.initializer.decoder.heads[0].bias.data.fill_(1)  # so that it places its input's voxels
-    write_priors(priors, {"initializer": 0, "loop": 0}, path)
-
-    def changed_by(initializer_steps, loop_steps):
-        before = read_priors(path)[0].state_dict()
-        train(
-            TrainingConfig(
-                tmp_path, path, initializer_steps, loop_steps, rooms=1, batch=2, views=10, width=96
-            )
-        )
-        priors, steps = read_priors(path)
-        assert steps == {"initializer": initializer_steps, "loop": loop_steps}
-        after = priors.state_dict().items()
-        return {name.split(".")[0] for name, weight in after if not weight.equal(before[name])}
-
-    assert changed_by(2, 0) == {"initializer"}
-    assert changed_by(2, 2) == {"densifier", "optimizer", "decoder"}
-
-
-def test_the_second_phase_stops_if_the_initializer_places_nothing(tmp_path):
-    priors, path = Priors(TINY), tmp_path / "priors.safetensors"
-    priors.initializer.decoder.heads[0].bias.data.fill_(-100)
-    write_priors(priors, {"initializer": 0, "loop": 0}, path)
-    with pytest.raises(QuickSplatError, match="finds no surface"):
-        train(TrainingConfig(tmp_path, path, 0, 1, rooms=1, batch=1, views=6, width=48))

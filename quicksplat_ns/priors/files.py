@@ -13,7 +13,7 @@ from quicksplat_ns.errors import QuickSplatError
 from quicksplat_ns.files import write_whole
 from quicksplat_ns.priors.networks import Architecture, Priors
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # 1 had no stereo network, which the architecture's defaults also say
 SHIPPED = Path(__file__).with_name("rooms.safetensors")
 
 

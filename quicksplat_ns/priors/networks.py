@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from quicksplat_ns import backend
 from quicksplat_ns.evidence.facts import COLOUR, FACTS, SEED_FACTS, VOXEL, Evidence
 from quicksplat_ns.priors.scaffold import LATENT, OFFSET, DiskDecoder, Placer, Scaffold
 from quicksplat_ns.sparse.unet import (
@@ -19,6 +20,7 @@ from quicksplat_ns.sparse.unet import (
     Occupancy,
     likeliest,
 )
+from quicksplat_ns.stereo.network import StereoNetwork
 
 STEPS = 5  # that the networks tell apart; any later step is taken for the last
 _PLACE_ABOVE = -1.0  # occupancy logits
@@ -34,6 +36,17 @@ class Architecture:
     densifier: Sequence[int] = (32, 32, 64, 64, 64)
     optimizer: Sequence[int] = (64, 64, 64, 64, 64)
     depth: int = 1
+    bottleneck: int | None = None  # the initializer's width at stride 32, if not that at 16
+    stereo: Sequence[int] = ()  # the stereo network's widths, if there is one
+
+
+_STEREO = 24, 32, 48, 64, 80
+SIZES = {
+    "shipped": Architecture(stereo=_STEREO),
+    "published": Architecture(
+        (64, 64, 96, 128, 128), (64, 64, 96, 128, 128), (64, 96, 128, 192, 256), 2, 256, _STEREO
+    ),
+}
 
 
 class _Grower(nn.Module):
@@ -53,10 +66,10 @@ class _Grower(nn.Module):
 class Initializer(_Grower):
     """The first scaffold, from the evidence alone."""
 
-    def __init__(self, widths: Sequence[int], depth: int) -> None:
+    def __init__(self, widths: Sequence[int], depth: int, bottleneck: int | None) -> None:
         super().__init__(widths, 2 * depth)
         self.encoder = Encoder(SEED_FACTS, widths, depth)
-        self.bottleneck = DenseBottleneck(FACTS, widths[-1], 2 * depth)
+        self.bottleneck = DenseBottleneck(FACTS, [widths[-1], bottleneck or widths[-1]], 2 * depth)
 
     def forward(self, seeds: Level, evidence: Evidence) -> tuple[Scaffold, list[Occupancy]]:
         levels = self.encoder(seeds.voxels, seeds.features)
@@ -117,21 +130,24 @@ class Priors(nn.Module):
         super().__init__()
         self.architecture = architecture
         self.digest = ""  # SHA-256 of the file that these weights came from, if any
-        self.initializer = Initializer(architecture.initializer, architecture.depth)
+        self.initializer = Initializer(
+            architecture.initializer, architecture.depth, architecture.bottleneck
+        )
         self.densifier = Densifier(architecture.densifier, architecture.depth)
         self.optimizer = Optimizer(architecture.optimizer, architecture.depth)
         self.decoder = DiskDecoder()
+        self.stereo = StereoNetwork(architecture.stereo) if architecture.stereo else None
 
     def start(self, evidence: Evidence) -> tuple[Scaffold, list[Occupancy]]:
         seeds = Level(*evidence.seeds)  # camera geometry needs full precision
-        with _half_precision(seeds.features.device):
+        with backend.half_precision(seeds.features.device):
             return self.initializer(seeds, evidence)
 
     def step(
         self, scaffold: Scaffold, gradient: Tensor, evidence: Evidence, time: int
     ) -> tuple[Scaffold, list[Occupancy]]:
         """Add voxels, whose gradient counts as zero, then update all."""
-        with _half_precision(gradient.device):
+        with backend.half_precision(gradient.device):
             added, occupancies = self.densifier(scaffold, gradient, evidence, time)
             grown = scaffold.joined(added)
             gradient = Level(scaffold.voxels, gradient).on(grown.voxels)
@@ -145,7 +161,3 @@ def budget(voxels: int, time: int) -> int:
 
 def _read(scaffold: Scaffold, gradient: Tensor) -> Tensor:
     return torch.cat([scaffold.latents.asinh(), gradient], dim=1)
-
-
-def _half_precision(device: torch.device) -> torch.autocast:
-    return torch.autocast(device.type, torch.bfloat16, enabled=device.type == "cuda")

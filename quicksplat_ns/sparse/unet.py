@@ -147,11 +147,11 @@ class DenseBottleneck(nn.Module):
     far point, as the input's bounding box would.
     """
 
-    def __init__(self, facts: int, width: int, depth: int) -> None:
+    def __init__(self, facts: int, widths: Sequence[int], depth: int) -> None:
         super().__init__()
-        self.reader = nn.Linear(facts, width)
-        self.encoder = Encoder(width, [width, width], depth)
-        self.decoder = Decoder([width, width], depth)
+        self.reader = nn.Linear(facts, widths[0])
+        self.encoder = Encoder(widths[0], widths, depth)
+        self.decoder = Decoder(widths, depth)
 
     def forward(self, level: Level, stride: int, describe: Describe) -> Level:
         cells = level.voxels.dilated(-_DENSE_REACH, _DENSE_REACH)

@@ -9,7 +9,6 @@ from torch import Tensor
 
 from quicksplat_ns import backend
 from quicksplat_ns.capture import Cameras
-from quicksplat_ns.stereo.matching import Level
 from quicksplat_ns.stereo.neighbours import Neighbours
 
 
@@ -58,10 +57,9 @@ class Estimate:
 
 
 def cross_check(
-    level: Level, nearness: Tensor, neighbours: Neighbours, tolerance: float
+    cameras: Cameras, valid: Tensor, nearness: Tensor, neighbours: Neighbours, tolerance: float
 ) -> Estimate:
     """Average each depth with those that support it."""
-    cameras = level.cells
-    votes = gather_votes(cameras, nearness, level.valid.float(), neighbours, tolerance)
+    votes = gather_votes(cameras, nearness, valid.float(), neighbours, tolerance)
     nearness = nearness * (1 + votes.shift / (votes.support + 1))
-    return Estimate(cameras, nearness, level.valid, votes)
+    return Estimate(cameras, nearness, valid, votes)

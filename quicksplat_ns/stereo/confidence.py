@@ -8,6 +8,8 @@ from torch import Tensor
 
 from quicksplat_ns.capture import DepthMaps
 from quicksplat_ns.stereo.agreement import Estimate
+from quicksplat_ns.stereo.matching import Level
+from quicksplat_ns.stereo.neighbours import Neighbours
 
 # Weights for the fine and the coarse maps, from benchmarks/stereo_confidence.py (generated rooms).
 WEIGHTS = {
@@ -31,27 +33,35 @@ class Stages:
     swept: Estimate  # before any plane fit, so that its agreement is the photos' own
     coarse: Estimate
     fine: Estimate
-    variance: Tensor  # [V, h, w] of brightness in the coarse windows
+    level: Level  # the coarse one
+    neighbours: Neighbours
+
+    @property
+    def variance(self) -> Tensor:
+        """Of brightness in the coarse windows: [V, h, w], and 0 where masked."""
+        return self.level.moments[:, 1] * self.coarse.valid
 
 
 def rate(stages: Stages) -> tuple[DepthMaps, DepthMaps]:
     """The fine and the coarse maps, with their confidence."""
     every = cues(stages)
-    # Blank photos all get the same guess, and so seem to support each other.
-    contrast = (stages.variance * stages.coarse.valid).amax((1, 2), keepdim=True)
-    not_blank = (contrast / LEAST_CONTRAST).clamp(0, 1)
     maps = []
     for column, found in enumerate((stages.fine, stages.coarse)):
         size = found.nearness.shape[1:]
         odds = torch.zeros_like(found.nearness)
         for name, cue in every.items():
             odds.add_(resized(cue, size), alpha=WEIGHTS[name][column])
-        # What no other view supports is a guess, however well it fits its surroundings.
-        confidence = not_blank * odds.sigmoid() * (0.25 + 1.5 * found.votes.support).clamp(max=1)
-        maps.append(
-            DepthMaps(found.cameras, found.valid / found.nearness, found.valid * confidence)
-        )
+        maps.append(with_confidence(stages, found, odds))
     return maps[0], maps[1]
+
+
+def with_confidence(stages: Stages, found: Estimate, odds: Tensor) -> DepthMaps:
+    """Given the logit [V, h, w] that each depth is right."""
+    # Blank photos all get the same guess, and so seem to support each other.
+    not_blank = (stages.variance.amax((1, 2), keepdim=True) / LEAST_CONTRAST).clamp(0, 1)
+    # What no other view supports is a guess, however well it fits its surroundings.
+    confidence = not_blank * odds.sigmoid() * (0.25 + 1.5 * found.votes.support).clamp(max=1)
+    return DepthMaps(found.cameras, found.valid / found.nearness, found.valid * confidence)
 
 
 def cues(stages: Stages) -> dict[str, Tensor]:
@@ -68,7 +78,7 @@ def cues(stages: Stages) -> dict[str, Tensor]:
         "fine support": fine.votes.support.log1p(),
         "conflict": fine.votes.conflict.log1p(),
         "asked": coarse.votes.asked.log1p(),
-        "texture": (stages.variance * coarse.valid).clamp(max=30).log1p(),
+        "texture": stages.variance.clamp(max=30).log1p(),
         "depth edge": (span / 0.03).log1p(),
         "moved": (moved.abs() / 0.01).clamp(max=3),
     }

@@ -10,9 +10,11 @@ from torch import Tensor
 from quicksplat_ns.capture import DepthMaps, Points, Similarity, Views
 from quicksplat_ns.capture.frames import TYPICAL_DEPTH
 from quicksplat_ns.stereo.agreement import Estimate, cross_check
-from quicksplat_ns.stereo.confidence import Stages, rate
+from quicksplat_ns.stereo.confidence import Stages, rate, with_confidence
+from quicksplat_ns.stereo.learned import judged
 from quicksplat_ns.stereo.matching import Level
 from quicksplat_ns.stereo.neighbours import choose_neighbours
+from quicksplat_ns.stereo.network import StereoNetwork
 from quicksplat_ns.stereo.planes import fit_planes
 from quicksplat_ns.stereo.search import Search, polish, sweep
 from quicksplat_ns.stereo.sparse_depth import nearest_points
@@ -43,9 +45,16 @@ class Stereo:
         return Stereo(self.fine.moved(old_to_new), self.coarse.moved(old_to_new))
 
 
-def estimate_depth(views: Views, points: Points) -> Stereo:
-    """Multi-view stereo, in a frame whose unit makes the median depth about TYPICAL_DEPTH."""
-    return Stereo(*rate(run_stages(views, points)))
+def estimate_depth(views: Views, points: Points, network: StereoNetwork | None = None) -> Stereo:
+    """Multi-view stereo, in a frame whose unit makes the median depth about TYPICAL_DEPTH.
+
+    A network makes the fine maps. The coarse ones stay as matching left them, a second opinion.
+    """
+    stages = run_stages(views, points)
+    fine, coarse = rate(stages)
+    if network is not None:
+        fine = with_confidence(stages, *judged(stages, views.photos, network, TOLERANCE))
+    return Stereo(fine, coarse)
 
 
 def run_stages(views: Views, points: Points) -> Stages:
@@ -55,7 +64,7 @@ def run_stages(views: Views, points: Points) -> Stages:
     neighbours = choose_neighbours(views.cameras, rough.filled(1 / TYPICAL_DEPTH), WITNESSES)
 
     def check(level: Level, nearness: Tensor) -> Estimate:
-        return cross_check(level, nearness, neighbours, TOLERANCE)
+        return cross_check(level.cells, level.valid, nearness, neighbours, TOLERANCE)
 
     def flatten(level: Level, found: Estimate) -> Estimate:
         return check(level, fit_planes(found.nearness, found.trust**4, level.links))
@@ -64,10 +73,10 @@ def run_stages(views: Views, points: Points) -> Stages:
     swept = check(level, sweep(level, neighbours, nearest, SWEEP))
     coarse = flatten(level, swept)
     coarse = check(level, polish(level, neighbours, coarse.nearness, WIDE_REACH, WIDE))
-    coarse, variance = flatten(level, coarse), level.moments[:, 1]
-    level = Level.of(views, FINE_PIXELS)
-    fine = check(level, polish(level, neighbours, coarse.nearness, NARROW_REACH, NARROW))
-    return Stages(swept, coarse, fine, variance)
+    coarse = flatten(level, coarse)
+    sharp = Level.of(views, FINE_PIXELS)
+    fine = check(sharp, polish(sharp, neighbours, coarse.nearness, NARROW_REACH, NARROW))
+    return Stages(swept, coarse, fine, level, neighbours)
 
 
 def expected_nearness(views: Views, points: Points) -> Tensor:
@@ -81,4 +90,4 @@ def survey(views: Views, expected: Tensor, pixels: int = SURVEY_PIXELS) -> Estim
     level = Level.of(views, pixels)
     neighbours = choose_neighbours(views.cameras, expected, SURVEY.neighbours)
     nearness = sweep(level, neighbours, torch.full_like(expected[:, 0, 0], 1 / NEAREST), SURVEY)
-    return cross_check(level, nearness, neighbours, SURVEY_TOLERANCE)
+    return cross_check(level.cells, level.valid, nearness, neighbours, SURVEY_TOLERANCE)

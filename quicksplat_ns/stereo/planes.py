@@ -1,5 +1,7 @@
 """Carry sure depths across plain regions, as planes."""
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -32,8 +34,33 @@ def spread(values: Tensor, links: Tensor) -> Tensor:
 
     Links [V, 2, h, w] join a cell to the one on its left, and to the one above it.
     """
-    along_columns = backend.kernels("quicksplat_ns.stereo.spread", values.device).spread
-    return along_columns(along_columns(values.mT, links[:, 0].mT).mT, links[:, 1])
+    return _Spread.apply(_Spread.apply(values.mT, links[:, 0].mT).mT, links[:, 1])
+
+
+class _Spread(torch.autograd.Function):
+    """Along columns. Its gradient needs links below 1."""
+
+    @staticmethod
+    def forward(ctx: Any, values: Tensor, links: Tensor) -> Tensor:
+        ctx.spread = backend.kernels("quicksplat_ns.stereo.spread", values.device).spread
+        sums = ctx.spread(values.detach(), links.detach())
+        ctx.save_for_backward(sums, links)
+        return sums
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, Tensor]:
+        sums, links = (each.detach() for each in ctx.saved_tensors)
+        back = ctx.spread(gradients[0], links)  # the operator is symmetric
+        # A link carries what is above it down, and what is below it up. The sums on its two sides
+        # are above + link * below and link * above + below, which gives both.
+        link = links[:, None, 1:]
+        (above, below), (from_above, from_below) = (
+            (each[:, :, :-1] - link * each[:, :, 1:], each[:, :, 1:] - link * each[:, :, :-1])
+            for each in (sums, back)
+        )
+        crossing = (above * from_below + below * from_above).sum(1)
+        to_links = crossing / (1 - link[:, 0] ** 2) ** 2
+        return back, F.pad(to_links, (0, 0, 1, 0))
 
 
 def _fit_robustly(nearness: Tensor, weights: Tensor, likeness: Tensor) -> Tensor:
@@ -47,11 +74,12 @@ def _fit_robustly(nearness: Tensor, weights: Tensor, likeness: Tensor) -> Tensor
     fitted = nearness
     for _ in range(FITS):
         misfit = (fitted / nearness - 1) / FIT_ERROR
-        fitted = _fit(nearness, (weights + 1e-4) / (1 + misfit * misfit), links)
+        fitted = weighted_planes(nearness, (weights + 1e-4) / (1 + misfit * misfit), links)
     return fitted
 
 
-def _fit(nearness: Tensor, weights: Tensor, links: Tensor) -> Tensor:
+def weighted_planes(nearness: Tensor, weights: Tensor, links: Tensor) -> Tensor:
+    """One least-squares fit [V, h, w] round each cell, through the links of `spread`."""
     height, width = nearness.shape[1:]
     x = (torch.arange(width, device=links.device) - width / 2) / width
     y = (torch.arange(height, device=links.device)[:, None] - height / 2) / width

@@ -1,11 +1,12 @@
-"""Training the priors on generated rooms."""
+"""Training the priors, on generated rooms or on ScanNet++."""
 
 from quicksplat_ns.training.config import TrainingConfig
 
 
 def train(config: TrainingConfig) -> None:
-    """Runs both phases, and leaves `priors.safetensors` in the output folder."""
+    """Runs every phase, and leaves `priors.safetensors` in the output folder."""
     # Imported late, so that a command line can describe the config without loading torch.
-    from quicksplat_ns.training.phases import Trainer
+    from quicksplat_ns.training.trainer import Trainer, joined
 
-    Trainer(config).run()
+    with joined():
+        Trainer(config).run()

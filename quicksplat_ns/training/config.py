@@ -2,26 +2,42 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 
 @dataclass
 class TrainingConfig:
-    """Train the priors on generated rooms: first the initializer, then the other networks."""
+    """Train the priors: the stereo network, the initializer, then the other networks.
+
+    The defaults are those of the shipped weights. Under torchrun, the processes train together.
+    """
 
     output_dir: Path = Path("outputs/priors")
-    """Where priors.safetensors and the TensorBoard curves go."""
+    """Where priors.safetensors and the TensorBoard curves and pictures go."""
     resume: Path | None = None
-    """A priors file to go on from, at the steps that it has taken."""
+    """A priors file to go on from, at the steps that it has taken and at its own size."""
+    scannetpp: Path | None = None
+    """The root of ScanNet++, whose training split then takes the place of generated rooms."""
+    size: Literal["shipped", "published"] = "shipped"
+    """8M parameters, or the paper's 68M."""
+    stereo_steps: int = 5000
+    """Length of the stereo network's training, in all. With 0, the priors have no such network."""
     initializer_steps: int = 4700
     """Length of the first phase, in all."""
     loop_steps: int = 2600
     """Length of the second phase, in all. A room gives five steps."""
+    credit: int = 1
+    """How many of those five steps one gradient passes through."""
     minutes: float | None = None
     """Save and stop after this long, even if steps are left."""
-    rooms: int = 400
-    """Rooms to generate and keep on the device."""
+    rooms: int = 120
+    """Rooms to keep on the device for each stack."""
+    renew_every: int = 40
+    """Steps after which the oldest of those rooms makes way for a new one."""
     batch: int = 4
-    """Rooms a step in the first phase. The second takes half as many."""
+    """Rooms in a stack in the first phase. The second takes half as many."""
+    stacks: int | None = None
+    """Stacks that a step averages, shared among the processes. By default, one each."""
     views: int = 60
     """Photos of a room, on average."""
     width: int = 560

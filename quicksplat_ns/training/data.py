@@ -1,4 +1,4 @@
-"""Training examples: generated rooms, measured by the product's own stereo, varied at each draw."""
+"""Training examples: rooms measured by the product's own stereo, varied at each draw."""
 
 from __future__ import annotations
 
@@ -16,11 +16,10 @@ from quicksplat_ns.capture.frames import FARTHEST
 from quicksplat_ns.evidence.facts import Evidence
 from quicksplat_ns.priors import gradient
 from quicksplat_ns.reconstruct import in_working_unit, measure
-from quicksplat_ns.rooms import Flaws, generate_room
+from quicksplat_ns.stereo import StereoNetwork
+from quicksplat_ns.training.sources import Known
 from quicksplat_ns.training.surface import Surface
 
-FIRST_SEED = 1_000_000  # rooms below this are never trained on, so they can judge the weights
-_ASPECT = 5 / 7
 _STOREY = 60.0  # between rooms that train together. Cameras seldom look straight up or down.
 _FEWEST_VIEWS = 10
 
@@ -34,19 +33,15 @@ class Example:
     normals: Tensor  # [V, H, W, 3] float16, at the truth's pixels, in each camera's frame
 
     @staticmethod
-    def generate(seed: int, views: int, width: int, device: torch.device) -> Example:
-        random = np.random.default_rng(seed)
-        height = round(width * _ASPECT)
-        views = round(views * random.uniform(0.25, 1.6))
-        room = generate_room(
-            seed, views=views, width=width, height=height, device=device, flaws=Flaws.random(seed)
-        )
-        capture, evidence = measure(in_working_unit(room.capture))
+    @torch.no_grad()
+    def of(known: Known, network: StereoNetwork | None) -> Example:
+        capture, evidence = measure(in_working_unit(known.capture), network=network)
         evidence = replace(evidence, views=evidence.views.shrunk_to(gradient.PIXELS))
 
-        truth = room.truth.thinned(width // 2).moved(capture.input_to_world).within(FARTHEST)
-        normals = room.normals[room.truth.thinning(width // 2)].flatten(1, 2)
-        normals = (normals @ room.truth.cameras.rotations).view(*truth.depth.shape, 3)
+        side = known.truth.cameras.width // 2
+        truth = known.truth.thinned(side).moved(capture.input_to_world).within(FARTHEST)
+        normals = known.normals[known.truth.thinning(side)].flatten(1, 2)
+        normals = (normals @ known.truth.cameras.rotations).view(*truth.depth.shape, 3)
         return Example(evidence, truth, normals.half())
 
     def varied(self, random: np.random.Generator, storey: int = 0) -> Example:
@@ -60,7 +55,7 @@ class Example:
         first = random.integers(count - kept + 1)
         some = slice(first, first + kept)
 
-        lacking = random.choice(["nothing", "stereo", "points"], p=[0.8, 0.1, 0.1])
+        lacking = random.choice(["nothing", "stereo", "points"], p=[0.75, 0.15, 0.1])
         # Only stereo can level a room well.
         move = _random_frame(random, tilt=6.0 if lacking == "stereo" else 0.7)
         move = Similarity.of(shift=np.array([0, 0, storey * _STOREY])) @ move
@@ -90,8 +85,8 @@ class Example:
     def targets(self, chosen: Tensor) -> tuple[Views, DepthMaps]:
         """Those photos at their true cameras, and their true depth on the same pixels."""
         views, truth = self.evidence.views[chosen], self.truth[chosen]
-        photos = views.resized(truth.cameras.width, truth.cameras.height).photos
-        return Views(truth.cameras, photos), truth
+        views = views.resized(truth.cameras.width, truth.cameras.height)
+        return replace(views, cameras=truth.cameras), truth
 
 
 def _concatenated(parts: Sequence[Any]) -> Any:

@@ -9,7 +9,7 @@ from torch import Tensor
 from quicksplat_ns.capture import DepthMaps, Views
 from quicksplat_ns.priors.gradient import DISTORTION_WEIGHT
 from quicksplat_ns.priors.scaffold import Scaffold
-from quicksplat_ns.render import Disks, render
+from quicksplat_ns.render import Rendering
 from quicksplat_ns.render.exposure import appearance_loss
 from quicksplat_ns.sparse.unet import Occupancy
 from quicksplat_ns.training.surface import Surface
@@ -25,11 +25,21 @@ WEIGHTS = {
     "median": 0.5,
     "colour": 2.0,
     "distortion": DISTORTION_WEIGHT,
+    # Of the stereo network.
+    "nearness": 1.0,
+    "slope": 1.0,
+    "fits": 0.3,
+    "confidence": 1.0,
 }
 
 
 def total(losses: dict[str, Tensor]) -> Tensor:
     return torch.stack([WEIGHTS[name] * loss for name, loss in losses.items()]).sum()
+
+
+def means(steps: list[dict[str, Tensor]]) -> dict[str, Tensor]:
+    """Of each of the last step's losses, over the steps that have it."""
+    return {name: torch.stack([s[name] for s in steps if name in s]).mean() for name in steps[-1]}
 
 
 def voxel_losses(
@@ -60,8 +70,7 @@ def voxel_losses(
     }
 
 
-def rendering_losses(disks: Disks, views: Views, truth: DepthMaps) -> dict[str, Tensor]:
-    rendering = render(disks, views.cameras)
+def rendering_losses(rendering: Rendering, views: Views, truth: DepthMaps) -> dict[str, Tensor]:
     alpha, median = rendering.alpha, rendering.median_depth
     depth = alpha * _error(rendering.depth - truth.depth) + (1 - alpha) * _HOLE
     return {

@@ -22,12 +22,12 @@ class Update:
         # Convolutions of one shape step together, in far fewer launches.
         by_shape: dict[torch.Size, list[Tensor]] = defaultdict(list)
         for weight in self._weights:
-            if weight.dim() == 3:
+            if weight.dim() > 2:
                 by_shape[weight.shape].append(weight)
         self._groups = [
             (group, torch.zeros_like(torch.stack(group))) for group in by_shape.values()
         ]
-        others = [weight for weight in self._weights if weight.dim() != 3]
+        others = [weight for weight in self._weights if weight.dim() <= 2]
         self._adam = torch.optim.Adam(others, betas=(0.9, 0.98), fused=others[0].is_cuda)
 
     @torch.no_grad()
@@ -39,7 +39,10 @@ class Update:
             for group, momentum in self._groups:
                 gradients = torch.stack([weight.grad for weight in group])  # type: ignore[misc]
                 ahead = gradients.lerp_(momentum.lerp_(gradients, 1 - _MOMENTUM), _MOMENTUM)
-                steps = orthogonal(ahead.flatten(1, 2)).view_as(ahead)
+                if ahead.dim() == 4:  # sparse: taps, inputs, outputs
+                    steps = orthogonal(ahead.flatten(1, 2)).view_as(ahead)
+                else:  # dense: outputs, inputs, rows, columns
+                    steps = orthogonal(ahead.flatten(2).mT).mT.reshape_as(ahead)
                 torch._foreach_mul_(group, 1 - rate * _MUON_RATE * _DECAY)
                 torch._foreach_add_(group, steps.unbind(), alpha=-rate * _MUON_RATE)
         for weight in self._weights:

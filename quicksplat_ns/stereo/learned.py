@@ -1,0 +1,57 @@
+"""From what matching found to the stereo network, and from its answer to depth maps."""
+
+from collections.abc import Iterator
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from quicksplat_ns.stereo.agreement import Estimate, cross_check
+from quicksplat_ns.stereo.confidence import Stages, cues, resized
+from quicksplat_ns.stereo.matching import costs_of
+from quicksplat_ns.stereo.network import BAND, Reading, StereoNetwork
+
+_NEIGHBOURS = 8
+
+
+def readings(stages: Stages, photos: Tensor) -> Iterator[tuple[slice, Reading]]:
+    """A few views at a time, given their photos [V, H, W, 3] uint8."""
+    level, coarse = stages.level, stages.coarse
+    size = coarse.nearness.shape[1:]
+    base = resized(coarse.nearness, level.grey.shape[1:])
+    offsets = coarse.nearness.mean((1, 2))[:, None] * base.new_tensor(BAND)
+    planes = F.pad(offsets[..., None], (2, 0))
+    votes = [cue for name, cue in cues(stages).items() if name != "constant"]
+    trust = coarse.trust
+    for some, costs in costs_of(level, stages.neighbours.first(_NEIGHBOURS), planes, base):
+        valid = coarse.valid[some, None]
+        colour = F.interpolate(
+            photos[some].permute(0, 3, 1, 2).float(), size, mode="bilinear", antialias=True
+        )
+        known = [
+            colour / 255,
+            trust[some, None],
+            2 * costs.permute(0, 3, 1, 2) - 1,
+            *(resized(cue[some], size)[:, None] / 2 for cue in votes),
+            valid,
+        ]
+        found = [resized(each.nearness[some], size) for each in (stages.swept, coarse, stages.fine)]
+        yield some, Reading(torch.stack(found, dim=1), (torch.cat(known, dim=1) * valid).half())
+
+
+@torch.no_grad()
+def judged(
+    stages: Stages, photos: Tensor, network: StereoNetwork, tolerance: float
+) -> tuple[Estimate, Tensor]:
+    """The network's depth on the fine cells, checked between views, and its odds [V, h, w]."""
+    fine = stages.fine
+    size = fine.nearness.shape[1:]
+    nearness, odds = torch.empty_like(fine.nearness), torch.empty_like(fine.nearness)
+    for some, reading in readings(stages, photos):
+        answer = network(reading)
+        # Where the network sides with the fine pass, that pass's detail is kept too.
+        detail = fine.nearness[some].log() - resized(reading.nearness[:, -1].log(), size)
+        smooth = resized(answer.log_nearness, size)
+        nearness[some] = (smooth + resized(answer.fine_share, size) * detail).exp()
+        odds[some] = resized(answer.odds, size)
+    return cross_check(fine.cameras, fine.valid, nearness, stages.neighbours, tolerance), odds
