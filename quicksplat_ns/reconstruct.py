@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 import torch
 
 from quicksplat_ns import backend, refine, stereo
+from quicksplat_ns.adapters import require_libraries, with_libraries
 from quicksplat_ns.capture import Capture, DepthMaps, frames
 from quicksplat_ns.errors import QuickSplatError
 from quicksplat_ns.evidence import ask
@@ -68,6 +69,7 @@ def reconstruct_steps(
     A saved scene of that capture takes the place of the poses' correction and of the priors.
     """
     steps = most_steps(settings, learned=priors is not None and saved is None)
+    require_libraries(settings, capture.device)
     seconds: dict[str, float] = {}
     started = time.perf_counter()
     for count, (stage, scene, mesh) in enumerate(_stages(capture, settings, priors, saved), 1):
@@ -96,7 +98,8 @@ def _stages(
         evidence = Evidence(capture.views, fine, coarse, capture.points)
     yield "stereo", None, None
 
-    for stage, disks, voxels in _surfaces(evidence, settings, priors, saved):
+    surfaces = with_libraries(settings, _surfaces(evidence, settings, priors, saved))
+    for stage, disks, voxels in surfaces:
         if len(disks) == 0:
             raise QuickSplatError(NO_SURFACE)
         support = ask(disks.positions, evidence.sure, VOXEL).near

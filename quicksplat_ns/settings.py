@@ -22,3 +22,7 @@ class Settings:
     """The length of the input's unit, if known. Without it, sizes follow the typical depth."""
     seed: int = 0
     """Seeds every random choice."""
+    rasterizer: Literal["builtin", "gsplat"] = "builtin"
+    """What draws the disks while they are fitted. gsplat is slower, and needs a GPU and nvcc."""
+    convolution: Literal["builtin", "torchsparse"] = "builtin"
+    """What runs the networks' sparse convolutions. torchsparse must be built from its source."""

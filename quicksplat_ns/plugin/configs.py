@@ -157,11 +157,14 @@ class QuickSplatTrainerConfig(TrainerConfig):
         self.data = manager.data = manager.dataparser.data = data
 
     def _check(self) -> None:
+        from quicksplat_ns.adapters import require_libraries
+
         if self.machine.num_devices * self.machine.num_machines != 1:
             raise QuickSplatError("A run uses one device. Leave --machine.num-devices at 1.")
         unit = self.pipeline.model.metres_per_unit
         if unit is not None and not 0 < unit < math.inf:
             raise QuickSplatError("--pipeline.model.metres-per-unit must be a positive number.")
+        require_libraries(self.pipeline.model, backend.usable(self.machine.device_type))
 
     def setup(self, **kwargs: Any) -> QuickSplatTrainer:
         spare_the_collector()
