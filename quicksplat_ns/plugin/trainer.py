@@ -1,6 +1,7 @@
 """Runs a reconstruction as Nerfstudio's training loop, a step of the method to an iteration."""
 
 import shutil
+import time
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -51,7 +52,9 @@ class QuickSplatTrainer(Trainer):
             self._read_checkpoint()
             with icons_read_once():
                 super().setup(test_mode)
+            started = time.perf_counter()
             self.capture = self.pipeline.datamanager.capture()
+            self.loading_seconds = time.perf_counter() - started
             self.steps = self.pipeline.model.reconstruct(self.capture)
         CONSOLE.print(f"Reconstructing on {self.device} from {describe(self.capture)}.")
         if self.training_state == "paused":
@@ -182,6 +185,7 @@ class QuickSplatTrainer(Trainer):
         mesh = self.progress.mesh
         assert mesh is not None
         report = make_report(self.config, self.pipeline, self.capture, mesh, self.progress.seconds)
+        report["loading_seconds"] = self.loading_seconds
         self.save_checkpoint(self.step)
         write_mesh(mesh, self.base_dir / "mesh.ply")
         write_coverage(self.base_dir / "coverage.png", mesh, self.pipeline.model.scene)
