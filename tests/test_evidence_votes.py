@@ -1,4 +1,4 @@
-from dataclasses import fields
+from dataclasses import fields, replace
 
 import pytest
 import torch
@@ -32,6 +32,17 @@ def test_agrees_with_the_twin(device):
     assert min(expected.free.sum(), expected.hidden.sum(), expected.near.sum()) > 20
     strided = points.T.contiguous().T.to(device).requires_grad_()
     assert_same(ask(strided, maps.to(device), 0.4, photos.to(device)), expected)
+
+
+def test_views_vote_only_within_their_depth_limits(device):
+    """More views than a block of threads, of which most see none of a cluster."""
+    maps, photos = noise(140)
+    points = torch.tensor([2.0, 0, 0]) + 0.1 * torch.randn(100, 3)
+    unlimited = twin.ask(points, maps, 0.4, photos)
+    maps = replace(maps, cameras=replace(maps.cameras, far=3 * torch.rand(140)))
+    expected = twin.ask(points, maps, 0.4, photos)
+    assert 100 < expected.seen.sum() < unlimited.seen.sum() / 2
+    assert_same(ask(points.to(device), maps.to(device), 0.4, photos.to(device)), expected)
 
 
 def test_votes_of_two_sets_of_views_add_up(device):

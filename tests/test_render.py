@@ -157,6 +157,12 @@ def test_render_depth_is_the_median_in_any_chunks(device, monkeypatch):
     torch.testing.assert_close(depth, render(disks, cameras).median_depth)
 
 
+def test_each_view_draws_only_within_its_depth_limit(device):
+    disks = facing([[0, 0, 2], [0, 0, 3]], [[0, 0, 1]], 0.5, 0.4).to(device)
+    cameras = replace(head_on()[[0, 0, 0]], far=torch.tensor([1.9, 2.9, 3.1])).to(device)
+    assert render(disks, cameras).alpha[:, 4, 8].tolist() == pytest.approx([0, 0.4, 0.64], rel=1e-5)
+
+
 def test_views_do_not_depend_on_their_batch():
     """Together these have too many tiles for 16-bit keys."""
     disks, cameras = scattered(10), some_cameras(9, 520, 470)

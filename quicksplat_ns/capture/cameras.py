@@ -21,6 +21,7 @@ class Cameras:
     intrinsics: Tensor  # [V, 4] float32: fx, fy, cx, cy in pixels
     width: int
     height: int
+    far: Tensor | None = None  # [V] float32: each renders, and votes on, nothing deeper
 
     @staticmethod
     def from_poses(
@@ -35,7 +36,9 @@ class Cameras:
         return len(self.intrinsics)
 
     def __getitem__(self, index: Index) -> Cameras:
-        return Cameras(self.world_to_camera[index], self.intrinsics[index], self.width, self.height)
+        poses, intrinsics = self.world_to_camera[index], self.intrinsics[index]
+        far = None if self.far is None else self.far[index]
+        return Cameras(poses, intrinsics, self.width, self.height, far)
 
     @property
     def device(self) -> torch.device:
@@ -51,27 +54,41 @@ class Cameras:
         """Positions in the world [V, 3]."""
         return -(self.rotations @ self.world_to_camera[:, :, 3:])[:, :, 0]
 
+    @property
+    def places(self) -> Tensor:
+        """[V, 6]: the centre, and a point a unit ahead, which moves also when a camera turns."""
+        return torch.cat([self.centres, self.centres + self.rotations[:, :, 2]], dim=1)
+
+    @property
+    def depth_limits(self) -> Tensor:
+        """`far` [V] as kernels take it: infinite if there is none."""
+        if self.far is None:
+            return self.intrinsics.new_full((len(self),), torch.inf)
+        return self.far.contiguous()
+
     def to(self, device: torch.device | str) -> Cameras:
         poses, intrinsics = self.world_to_camera.to(device), self.intrinsics.to(device)
-        return Cameras(poses, intrinsics, self.width, self.height)
+        far = None if self.far is None else self.far.to(device)
+        return Cameras(poses, intrinsics, self.width, self.height, far)
 
     def resized(self, width: int, height: int) -> Cameras:
         """The same fields of view on another pixel grid."""
-        factors = self.intrinsics.new_tensor([width / self.width, height / self.height] * 2)
-        return replace(self, intrinsics=self.intrinsics * factors, width=width, height=height)
+        intrinsics = self.intrinsics * (width / self.width)
+        intrinsics[:, 1::2] = self.intrinsics[:, 1::2] * (height / self.height)
+        return replace(self, intrinsics=intrinsics, width=width, height=height)
 
     def moved(self, old_to_new: Similarity) -> Cameras:
         """The same cameras in another frame. Depths scale with it."""
         rotations = old_to_new.turn(self.world_to_camera[:, :, :3]).transpose(1, 2)
         centres = old_to_new.apply(self.centres)
-        return Cameras.from_poses(rotations, centres, self.intrinsics, self.width, self.height)
+        moved = Cameras.from_poses(rotations, centres, self.intrinsics, self.width, self.height)
+        return replace(moved, far=None if self.far is None else self.far * old_to_new.scale)
 
     def spread(self, count: int) -> list[int]:
         """Up to `count` cameras, each the farthest from those before it in place and direction."""
         if len(self) <= count:
             return list(range(len(self)))
-        # A point a unit ahead moves both when a camera does and when it turns.
-        places = torch.cat([self.centres, self.centres + self.rotations[:, :, 2]], dim=1).cpu()
+        places = self.places.cpu()
         chosen, distance = [0], torch.full((len(self),), torch.inf)
         while len(chosen) < count:
             distance = distance.minimum((places - places[chosen[-1]]).norm(dim=1))

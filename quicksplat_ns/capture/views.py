@@ -115,7 +115,8 @@ class DepthMaps:
         step = pick[1].step
         depth, intrinsics = self.depth[pick], self.cameras.intrinsics / step
         intrinsics[:, 2:] += 0.5 - (step // 2 + 0.5) / step
-        cameras = Cameras(self.cameras.world_to_camera, intrinsics, depth.shape[2], depth.shape[1])
+        height, width = depth.shape[1:]
+        cameras = replace(self.cameras, intrinsics=intrinsics, width=width, height=height)
         return DepthMaps(cameras, depth, self.confidence[pick])
 
     def moved(self, old_to_new: Similarity) -> DepthMaps:

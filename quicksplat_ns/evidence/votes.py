@@ -55,7 +55,8 @@ def ask(points: Tensor, maps: DepthMaps, reach: float, photos: Tensor | None = N
         raise ValueError(f"{len(photos)} photos for {len(maps)} depth maps")
     sums = torch.empty(_SUMS, len(points), dtype=torch.float32, device=points.device)
     if len(points):
-        inputs = points, maps.cameras.world_to_camera, maps.cameras.intrinsics
+        cameras = maps.cameras
+        inputs = points, cameras.world_to_camera, cameras.intrinsics, cameras.depth_limits
         backend.kernels("quicksplat_ns.evidence.votes", points.device).sum_votes(
             *(x.detach().float().contiguous() for x in (*inputs, maps.depth, maps.confidence)),
             None if photos is None else photos.contiguous(),

@@ -15,6 +15,7 @@ def sum_votes(
     points: Tensor,
     poses: Tensor,
     intrinsics: Tensor,
+    far: Tensor,
     depth: Tensor,
     confidence: Tensor,
     photos: Tensor | None,
@@ -24,7 +25,7 @@ def sum_votes(
 ) -> None:
     """Fill sums [14, N]. All tensors are contiguous."""
     _sum_votes(
-        *(x.numpy() for x in (points, poses, intrinsics, depth, confidence)),
+        *(x.numpy() for x in (points, poses, intrinsics, far, depth, confidence)),
         np.empty((0, 0, 0, 3), np.uint8) if photos is None else photos.numpy(),
         np.float32(reach),
         np.float32(doubtful_weight),
@@ -34,11 +35,14 @@ def sum_votes(
 
 @njit(cache=True)
 def _frustum_sides(
-    poses: np.ndarray, intrinsics: np.ndarray, width: int, height: int
+    poses: np.ndarray, intrinsics: np.ndarray, far: np.ndarray, width: int, height: int
 ) -> np.ndarray:
-    """Four world planes for each view, positive inside: [V, 4, 4]."""
-    sides = np.empty((len(poses), 4, 4))
+    """Five world planes for each view, positive inside: [V, 5, 4]."""
+    sides = np.empty((len(poses), 5, 4))
     for view in range(len(poses)):
+        for k in range(4):
+            sides[view, 4, k] = -poses[view, 2, k]
+        sides[view, 4, 3] += far[view]
         for axis, size in enumerate((width, height)):
             focal, centre = intrinsics[view, axis], intrinsics[view, 2 + axis]
             for k in range(4):
@@ -51,7 +55,7 @@ def _frustum_sides(
 @njit(cache=True, inline="always")
 def _misses(sides: np.ndarray, view: int, box: np.ndarray) -> bool:
     """Whether a box [3, 2] lies wholly outside one of a view's sides."""
-    for side in range(4):
+    for side in range(5):
         furthest = sides[view, side, 3]
         for k in range(3):
             furthest += max(sides[view, side, k] * box[k, 0], sides[view, side, k] * box[k, 1])
@@ -81,6 +85,7 @@ def _sum_votes(
     points: np.ndarray,
     poses: np.ndarray,
     intrinsics: np.ndarray,
+    far: np.ndarray,
     depth: np.ndarray,
     confidence: np.ndarray,
     photos: np.ndarray,
@@ -89,11 +94,11 @@ def _sum_votes(
     sums: np.ndarray,
 ) -> None:
     _, height, width = depth.shape
-    sides = _frustum_sides(poses, intrinsics, width, height)
+    sides = _frustum_sides(poses, intrinsics, far, width, height)
     for index in prange((len(points) + _BLOCK - 1) // _BLOCK):
         _sum_block(
-            points, poses, intrinsics, depth, confidence, photos, reach, doubtful_weight, sums,
-            sides, index * _BLOCK,
+            points, poses, intrinsics, far, depth, confidence, photos, reach, doubtful_weight,
+            sums, sides, index * _BLOCK,
         )  # fmt: skip
 
 
@@ -102,6 +107,7 @@ def _sum_block(
     points: np.ndarray,
     poses: np.ndarray,
     intrinsics: np.ndarray,
+    far: np.ndarray,
     depth: np.ndarray,
     confidence: np.ndarray,
     photos: np.ndarray,
@@ -134,7 +140,9 @@ def _sum_block(
         eye_z = -(pose[0, 2] * pose[0, 3] + pose[1, 2] * pose[1, 3] + pose[2, 2] * pose[2, 3])
         for i in range(count):
             u, v, z = projected[0, i], projected[1, i], projected[2, i]
-            if not (z > 0 and 0 <= u < np.float32(width) and 0 <= v < np.float32(height)):
+            if not (
+                0 < z < far[view] and 0 <= u < np.float32(width) and 0 <= v < np.float32(height)
+            ):
                 continue
             totals[i, 0] += _ONE
             line, column = np.uint32(v), np.uint32(u)

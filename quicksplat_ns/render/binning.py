@@ -22,7 +22,9 @@ class Bins:
     starts: Tensor  # [tiles + 1] int64: where each tile's entries begin
 
 
-def bin_disks(disks: tuple[Tensor, ...], cameras: tuple[Tensor, Tensor], size: Size) -> Bins:
+def bin_disks(
+    disks: tuple[Tensor, ...], cameras: tuple[Tensor, Tensor], size: Size, far: Tensor
+) -> Bins:
     """Takes contiguous float32 attributes of disks, and (world_to_camera, intrinsics).
 
     The host waits for the device twice, to learn P and E.
@@ -34,7 +36,7 @@ def bin_disks(disks: tuple[Tensor, ...], cameras: tuple[Tensor, Tensor], size: S
     tiles = views * grid[0] * grid[1]
 
     seen = like.new_empty((views, len(like)), dtype=torch.bool)
-    kernels.cull(disks, cameras, size, seen)
+    kernels.cull(disks, cameras, size, far, seen)
     pairs = seen.view(-1).nonzero().view(-1)
 
     records = like.new_empty((len(pairs), RECORD))

@@ -11,6 +11,8 @@ and its outputs are
     10 mean inverse depth, which only the backward pass reads
 """
 
+import math
+
 from quicksplat_ns.render.formulas import (
     LOW_PASS,
     MIN_ALPHA,
@@ -25,6 +27,8 @@ from quicksplat_ns.render.formulas import (
 # numba would widen to float64 at a bare literal, and halve the lanes of its vectors.
 ZERO, HALF, ONE, TWO = 0.0, 0.5, 1.0, 2.0
 TINY = 1e-6
+PER_NEAR = 1 / NEAR
+LOG2_E = math.log2(math.e)
 MAX_ALPHA = 0.99
 # A ray that passes a thin disk's blob can meet its plane anywhere. Beyond this squared number of
 # standard deviations, the centre's depth stands in for the hit's.
@@ -41,9 +45,9 @@ def meet(r: Reals, x: Real, y: Real, unfinished: Real) -> Reals:
     stretch = reciprocal(w)
     on_disk = (u * u + v * v) * (stretch * stretch)
     on_blob = LOW_PASS * (dx * dx + dy * dy)
-    hit = (on_disk < MAX_HIT) & (w * NEAR < r[8])
+    hit = (on_disk < MAX_HIT) & (w < r[8] * PER_NEAR)
     sharp = hit & (on_disk < on_blob)
-    density = fade(r[9] - HALF * ops.where(sharp, on_disk, on_blob))
+    density = fade(r[9] * LOG2_E - (HALF * LOG2_E) * ops.where(sharp, on_disk, on_blob))
     density = ops.where(unfinished & (density >= MIN_ALPHA), density, ZERO)
     stretch = ops.where(hit, stretch, ONE)
     inverse = ops.where(hit, w, ONE) * reciprocal(r[8])

@@ -14,7 +14,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from quicksplat_ns.render.formulas_gpu import RECORD, TILE, blending
+from quicksplat_ns.render.formulas_gpu import RECORD, TILE, blending, record_at
 
 FORWARD_TILES = 2  # to a warp
 BACKWARD_TILES = 2  # at least 2, so that a tile has no more lanes than a record has floats
@@ -24,10 +24,29 @@ SKIP = tl.constexpr(2.0)  # a cutoff above any transmittance, for a tile whose l
 
 
 @triton.jit
-def _locate(tiles: tl.tensor, width: tl.tensor, height: tl.tensor, GROUP: tl.constexpr) -> tuple:
-    """Each lane's tile and x; then y, offset in the images, and being inside them, by pixel."""
+def _nearby(GROUP: tl.constexpr) -> tl.tensor:
+    """The run of WARP tiles that this warp shares out with its neighbours."""
+    return tl.program_id(0) * GROUP // WARP * WARP + tl.arange(0, WARP)
+
+
+@triton.jit
+def _share(lengths: tl.tensor, GROUP: tl.constexpr) -> tuple:
+    """Each lane's tile and the length of its list, from the lengths of the `_nearby` tiles.
+
+    A warp works until its longest list ends, so it takes lists that are about as long.
+    """
+    lane, first = tl.arange(0, WARP), tl.program_id(0) * GROUP
+    ranked = tl.sort(lane - lengths * WARP)
+    mine = tl.gather(ranked, first % WARP + lane // (WARP // GROUP), 0)
+    return first // WARP * WARP + (mine & (WARP - 1)), ((mine & (WARP - 1)) - mine) // WARP
+
+
+@triton.jit
+def _locate(
+    tile: tl.tensor, tiles: tl.tensor, width: tl.tensor, height: tl.tensor, GROUP: tl.constexpr
+) -> tuple:
+    """Each lane's x; then y, offset in the images, and being inside them, by pixel."""
     LANES: tl.constexpr = WARP // GROUP
-    tile = tl.program_id(0) * GROUP + tl.arange(0, WARP) // LANES
     lane = tl.arange(0, WARP) % LANES
     columns, rows = tl.cdiv(width, TILE), tl.cdiv(height, TILE)
     first_row = (tile // (columns * rows)).to(tl.int64) * height
@@ -39,20 +58,7 @@ def _locate(tiles: tl.tensor, width: tl.tensor, height: tl.tensor, GROUP: tl.con
         ys = ys + (y.to(tl.float32) + 0.5,)
         pixels = pixels + ((first_row + y) * width + x,)
         inside = inside + ((tile < tiles) & (x < width) & (y < height),)
-    return tile, x.to(tl.float32) + 0.5, ys, pixels, inside
-
-
-@triton.jit
-def _record(records: tl.tensor, pair: tl.tensor) -> tuple:
-    """Each lane's record, in 16-byte loads."""
-    start = records + pair.to(tl.int64)[:, None] * RECORD + tl.arange(0, 4)[None, :]
-    values = ()
-    for first in tl.static_range(0, RECORD, 4):
-        even, odd = tl.split(tl.reshape(tl.load(start + first), [WARP, 2, 2]))
-        a, c = tl.split(even)
-        b, d = tl.split(odd)
-        values = values + (a, b, c, d)
-    return values
+    return x.to(tl.float32) + 0.5, ys, pixels, inside
 
 
 @triton.jit
@@ -73,17 +79,18 @@ def _blend(
     normals: tl.tensor, distortion: tl.tensor, inverse: tl.tensor,
     cutoff: tl.tensor, tiles: tl.tensor, width: tl.tensor, height: tl.tensor, GROUP: tl.constexpr,
 ) -> None:  # fmt: skip
-    tile, x, ys, pixels, inside = _locate(tiles, width, height, GROUP)
-    start = tl.load(starts + tl.minimum(tile, tiles))
-    count = (tl.load(starts + tl.minimum(tile + 1, tiles)) - start).to(tl.int32)
-    listed = entries + start
+    nearby = _nearby(GROUP)
+    ends = tl.load(starts + tl.minimum(nearby + 1, tiles))
+    tile, count = _share((ends - tl.load(starts + tl.minimum(nearby, tiles))).to(tl.int32), GROUP)
+    x, ys, pixels, inside = _locate(tile, tiles, width, height, GROUP)
+    listed = entries + tl.load(starts + tl.minimum(tile, tiles))
     o = tl.zeros([WARP], tl.float32)
     states = [(tl.where(real, 1.0, o), o, o, o, o, o, o, o, o, o, o) for real in inside]
     k = 0
     longest = tl.max(count, 0)
     pair = tl.load(listed, mask=count > 0, other=0)
     while k < longest:
-        record = _record(records, pair)
+        record = record_at(records, pair)
         pair = tl.load(listed + k + 1, mask=k + 1 < count, other=0)
         limit = tl.where(k < count, cutoff, SKIP)
         blended = ()
@@ -154,9 +161,10 @@ def _blend_backward(
     g_normals: tl.tensor, g_distortion: tl.tensor, g_records: tl.tensor,
     cutoff: tl.tensor, tiles: tl.tensor, width: tl.tensor, height: tl.tensor, GROUP: tl.constexpr,
 ) -> None:  # fmt: skip
-    tile, x, ys, pixels, inside = _locate(tiles, width, height, GROUP)
+    nearby = _nearby(GROUP)
+    tile, count = _share(tl.load(used + nearby, mask=nearby < tiles, other=0), GROUP)
+    x, ys, pixels, inside = _locate(tile, tiles, width, height, GROUP)
     listed = entries + tl.load(starts + tl.minimum(tile, tiles))
-    count = tl.load(used + tile, mask=tile < tiles, other=0)
     images = colour, alpha, depth, median, normals, distortion
     g_images = g_colour, g_alpha, g_depth, g_median, g_normals, g_distortion
     worths, states = (), ()
@@ -171,7 +179,7 @@ def _blend_backward(
     longest = tl.max(count, 0)
     pair = tl.load(listed, mask=count > 0, other=0)
     while k < longest:
-        record = _record(records, pair)
+        record = record_at(records, pair)
         place = g_records + pair.to(tl.int64) * RECORD + tl.arange(0, WARP) % LANES
         pair = tl.load(listed + k + 1, mask=k + 1 < count, other=0)
         limit = tl.where(k < count, cutoff, SKIP)

@@ -14,7 +14,7 @@ Reals = Any  # a tuple of them
 # Each compiler's own, bound by `compiled`.
 ops: Any = None  # where, minimum, maximum, abs, floor, sqrt, log
 reciprocal: Any = None  # of a positive number
-fade: Any = None  # exp, on -6..0; anything lower gives no more than exp(-6)
+fade: Any = None  # exp2, on -9..0; anything lower gives no more than exp2(-9)
 TILE_SIDE: Any = None  # in pixels, of the squares that are blended together
 
 RECORD = 16  # floats that describe one disk in one view

@@ -20,8 +20,10 @@ TILE = 8  # pixels a side
 OPTIONS = {"fastmath": {"nsz", "arcp", "contract", "afn", "reassoc"}, "error_model": "numpy"}
 inlined = numba.njit(forceinline=True, **OPTIONS)
 
-EXP_FLOOR, EXP_MIDDLE, EIGHTH = np.float32(-6), np.float32(-2), np.float32(1 / 8)
-EXP_SERIES = tuple(np.float32(math.exp(EXP_MIDDLE / 8) / math.factorial(k)) for k in range(8))
+EXP_FLOOR, EXP_MIDDLE, EIGHTH = np.float32(-9), np.float32(-3), np.float32(1 / 8)
+EXP_SERIES = tuple(
+    np.float32(2 ** (-3 / 8) * math.log(2) ** k / math.factorial(k)) for k in range(8)
+)
 
 
 @inlined

@@ -24,7 +24,7 @@ def _camera(poses: ndarray, intrinsics: ndarray, view: int) -> tuple:
 
 
 @kernel
-def cull(disks: tuple, cameras: tuple, size: tuple, seen: ndarray) -> None:
+def cull(disks: tuple, cameras: tuple, size: tuple, far: ndarray, seen: ndarray) -> None:
     p, _, s, opacities, _ = disks
     poses, intrinsics = cameras[0].reshape(-1, 12), cameras[1]
     width, height = size
@@ -35,7 +35,7 @@ def cull(disks: tuple, cameras: tuple, size: tuple, seen: ndarray) -> None:
         for i in range(np.int64(share) * count // SHARES, np.int64(share + 1) * count // SHARES):
             position, scales = (p[i, 0], p[i, 1], p[i, 2]), (s[i, 0], s[i, 1])
             seen[np.int64(view), i] = projection.in_view(
-                position, scales, opacities[i], camera, (width, height)
+                position, scales, opacities[i], camera, (width, height), far[np.int64(view)]
             )
 
 
@@ -100,11 +100,10 @@ def project_backward(
     pairs: ndarray,
     records: ndarray,
     g_records: ndarray,
-    g_disks: tuple,
+    g_disks: ndarray,
     g_poses: ndarray,
 ) -> None:
     p, q, s, o, c = disks
-    g_p, g_q, g_s, g_o, g_c = g_disks
     poses, intrinsics = cameras[0].reshape(-1, 12), cameras[1]
     count, views = len(p), len(poses)
     pose_shares = np.zeros((SHARES * views, 12))
@@ -123,13 +122,9 @@ def project_backward(
                     to_fixed_tuple(records[pair], RECORD),
                     to_fixed_tuple(g_records[pair], RECORD),
                 )
-                add(g_p, i, g[0:3])
-                add(g_q, i, g[3:7])
-                add(g_s, i, g[7:9])
-                g_o[i] += g[9]
-                add(g_c, i, g[10:13])
+                add(g_disks, i, g)
                 add(pose_shares, share * views + view, g_pose)
-    for view in range(views):
+    for view in range(len(g_poses)):
         for k in range(12):
             total = 0.0
             for other in range(SHARES):

@@ -85,14 +85,16 @@ def within_sides(x: Real, z: Real, radius: Real, focal: Real, centre: Real, size
     return ops.abs(focal * x - middle * z) < half * z + radius * (focal + ops.abs(middle) + half)
 
 
-def in_view(position: Reals, scales: Reals, opacity: Real, camera: Reals, size: Reals) -> Real:
+def in_view(
+    position: Reals, scales: Reals, opacity: Real, camera: Reals, size: Reals, far: Real
+) -> Real:
     """A cheap test that errs towards yes."""
     pose, lens = camera
     x, y, z = to_camera(pose, position)
     radius = MAX_REACH * ops.maximum(ops.abs(scales[0]), ops.abs(scales[1]))
     across = within_sides(x, z, radius, lens[0], lens[2], size[0])
     down = within_sides(y, z, radius, lens[1], lens[3], size[1])
-    return (z > NEAR) & (opacity > MIN_ALPHA) & across & down
+    return (z > NEAR) & (z < far) & (opacity > MIN_ALPHA) & across & down
 
 
 def image_of_axis(axis: Reals, x: Real, y: Real, lens: Reals) -> Reals:

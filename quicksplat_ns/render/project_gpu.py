@@ -7,7 +7,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from quicksplat_ns.render.formulas_gpu import RECORD, projection, row
+from quicksplat_ns.render.formulas_gpu import projection, quarters, record_at, row
 
 BLOCK = tl.constexpr(128)
 
@@ -23,6 +23,16 @@ def _items(block: tl.tensor, count: tl.tensor) -> tuple:
 
 
 @triton.jit
+def _quarter(values: tl.tensor, k: tl.constexpr) -> tl.tensor:
+    """The k-th four of some blocks [BLOCK], side by side."""
+    even, odd = (
+        tl.join(values[4 * k], values[4 * k + 2]),
+        tl.join(values[4 * k + 1], values[4 * k + 3]),
+    )
+    return tl.reshape(tl.join(even, odd), [BLOCK, 4])
+
+
+@triton.jit
 def _disk(disks: tl.tensor, i: tl.tensor) -> tuple:
     p, q, s, opacities, c = disks
     return row(p, i, 3), row(q, i, 4), row(s, i, 2), tl.load(opacities + i), row(c, i, 3)
@@ -31,7 +41,7 @@ def _disk(disks: tl.tensor, i: tl.tensor) -> tuple:
 @triton.jit(do_not_specialize=["count", "views"])
 def _cull(
     positions: tl.tensor, scales: tl.tensor, opacities: tl.tensor,
-    poses: tl.tensor, intrinsics: tl.tensor, seen: tl.tensor,
+    poses: tl.tensor, intrinsics: tl.tensor, far: tl.tensor, seen: tl.tensor,
     count: tl.tensor, views: tl.tensor, width: tl.tensor, height: tl.tensor,
 ) -> None:  # fmt: skip
     i, _real = _items(tl.program_id(0), count)
@@ -39,15 +49,16 @@ def _cull(
     view = 0
     while view < views:
         camera = row(poses, view, 12), row(intrinsics, view, 4)
-        tl.store(seen + i, projection.in_view(position, scale, opacity, camera, (width, height)))
+        size, limit = (width, height), tl.load(far + view)
+        tl.store(seen + i, projection.in_view(position, scale, opacity, camera, size, limit))
         i += count
         view += 1
 
 
-def cull(disks: tuple, cameras: tuple, size: tuple, seen: Tensor) -> None:
+def cull(disks: tuple, cameras: tuple, size: tuple, far: Tensor, seen: Tensor) -> None:
     views, count = seen.shape
     _cull[(_blocks(count),)](
-        disks[0], disks[2], disks[3], *cameras, seen, count, views, *map(float, size)
+        disks[0], disks[2], disks[3], *cameras, far, seen, count, views, *map(float, size)
     )
 
 
@@ -64,8 +75,9 @@ def _project(
     disk = _disk((p, q, s, o, c), code - view * disk_count)
     camera = row(poses, view, 12), row(intrinsics, view, 4)
     record, box = projection.project(disk, camera, (width, height))
-    for k in tl.static_range(RECORD):
-        tl.store(records + pair * RECORD + k, record[k])
+    places = quarters(records, pair)
+    for k in tl.static_range(4):
+        tl.store(places[k], _quarter(record, k))
     for k in tl.static_range(3):
         tl.store(boxes + pair * 3 + k, box[k].to(tl.int32))
     tl.store(counts + pair, (box[2] * box[3]).to(tl.int32))
@@ -105,7 +117,7 @@ def _list_tiles(
     within = (entry - start).to(tl.int32)
     x, y = left + within % span, first_row + within // span
     view = (tl.load(pairs + pair) // disk_count).to(tl.int32)
-    touched = projection.touches(row(records, pair, RECORD), x.to(tl.float32), y.to(tl.float32))
+    touched = projection.touches(record_at(records, pair), x.to(tl.float32), y.to(tl.float32))
     key = tl.where(touched, (view * rows + y) * columns + x, tiles)
     tl.store(keys + entry, key.to(keys.dtype.element_ty))
     tl.store(owners + entry, pair.to(tl.int32))
@@ -128,22 +140,12 @@ def list_tiles(
     _list_tiles[(_blocks(len(keys)),)](pairs, records, boxes, order, ends, keys, owners, *sizes)
 
 
-@triton.jit
-def _add(
-    table: tl.tensor, index: tl.tensor, mask: tl.tensor,
-    values: tl.tensor, first: tl.constexpr, width: tl.constexpr,
-) -> None:  # fmt: skip
-    for k in tl.static_range(width):
-        tl.atomic_add(table + index * width + k, values[first + k], mask=mask, sem="relaxed")
-
-
 @triton.jit(do_not_specialize=["count", "disk_count"])
 def _project_backward(
     p: tl.tensor, q: tl.tensor, s: tl.tensor, o: tl.tensor, c: tl.tensor,
     poses: tl.tensor, intrinsics: tl.tensor,
     pairs: tl.tensor, records: tl.tensor, g_records: tl.tensor,
-    g_p: tl.tensor, g_q: tl.tensor, g_s: tl.tensor, g_o: tl.tensor, g_c: tl.tensor,
-    g_poses: tl.tensor, count: tl.tensor, disk_count: tl.tensor,
+    g_disks: tl.tensor, g_poses: tl.tensor, count: tl.tensor, disk_count: tl.tensor,
 ) -> None:  # fmt: skip
     pair, real = _items(tl.program_id(0), count)
     code = tl.load(pairs + pair)
@@ -151,19 +153,19 @@ def _project_backward(
     i = code - view * disk_count
     camera = row(poses, view, 12), row(intrinsics, view, 4)
     g, g_pose = projection.project_backward(
-        _disk((p, q, s, o, c), i), camera, row(records, pair, RECORD), row(g_records, pair, RECORD)
+        _disk((p, q, s, o, c), i), camera, record_at(records, pair), record_at(g_records, pair)
     )
-    _add(g_p, i, real, g, 0, 3)
-    _add(g_q, i, real, g, 3, 4)
-    _add(g_s, i, real, g, 7, 2)
-    _add(g_o, i, real, g, 9, 1)
-    _add(g_c, i, real, g, 10, 3)
-    # Nearly every block lies in one view, and adds to its pose once.
-    first = tl.min(view, 0)
-    for k in tl.static_range(12):
-        total = tl.sum(tl.where(real & (view == first), g_pose[k], 0.0), 0)
-        tl.atomic_add(g_poses + first * 12 + k, total, sem="relaxed")
-    _add(g_poses, view, real & (view != first), g_pose, 0, 12)
+    places, zero = quarters(g_disks, i), tl.zeros([BLOCK], tl.float32)
+    g = g + (zero, zero, zero)  # noqa: RUF005
+    for k in tl.static_range(4):
+        tl.atomic_add(places[k], _quarter(g, k), mask=real[:, None], sem="relaxed")
+    if g_poses is not None:
+        # Nearly every block lies in one view, and adds to its pose once.
+        first = tl.min(view, 0)
+        for k in tl.static_range(12):
+            total = tl.sum(tl.where(real & (view == first), g_pose[k], 0.0), 0)
+            tl.atomic_add(g_poses + first * 12 + k, total, sem="relaxed")
+            tl.atomic_add(g_poses + view * 12 + k, g_pose[k], real & (view != first), sem="relaxed")
 
 
 def project_backward(
@@ -172,9 +174,10 @@ def project_backward(
     pairs: Tensor,
     records: Tensor,
     g_records: Tensor,
-    g_disks: tuple,
+    g_disks: Tensor,
     g_poses: Tensor,
 ) -> None:
     _project_backward[(_blocks(len(pairs)),)](
-        *disks, *cameras, pairs, records, g_records, *g_disks, g_poses, len(pairs), len(disks[0])
-    )
+        *disks, *cameras, pairs, records, g_records, g_disks, g_poses if len(g_poses) else None,
+        len(pairs), len(disks[0]),
+    )  # fmt: skip

@@ -18,6 +18,7 @@ from quicksplat_ns import backend
 from quicksplat_ns.capture import Cameras
 from quicksplat_ns.render.binning import Size, bin_disks
 from quicksplat_ns.render.disks import Disks
+from quicksplat_ns.render.formulas import RECORD
 
 MIN_TRANSMITTANCE = 1e-4
 MEDIAN_TRANSMITTANCE = 0.5
@@ -64,14 +65,17 @@ def _rasterize(disks: Disks, cameras: Cameras, cutoff: float) -> Rendering:
         return other(disks, cameras)
     tensors = (cameras.world_to_camera, cameras.intrinsics, *disks.tensors())
     size = cameras.width, cameras.height
-    return Rendering(*_Rasterize.apply(size, cutoff, *(t.float().contiguous() for t in tensors)))
+    inputs = (tensor.float().contiguous() for tensor in tensors)
+    return Rendering(*_Rasterize.apply(size, cutoff, cameras.depth_limits, *inputs))
 
 
 class _Rasterize(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, size: Size, cutoff: float, *inputs: Tensor) -> tuple[Tensor, ...]:
+    def forward(
+        ctx: Any, size: Size, cutoff: float, far: Tensor, *inputs: Tensor
+    ) -> tuple[Tensor, ...]:
         poses, intrinsics, disks = inputs[0], inputs[1], inputs[2:]
-        bins = bin_disks(disks, (poses, intrinsics), size)
+        bins = bin_disks(disks, (poses, intrinsics), size, far)
         images = tuple(poses.new_empty(len(poses), size[1], size[0], *c) for c in CHANNELS)
         used = torch.empty_like(bins.starts[1:], dtype=torch.int32)  # entries blended, by tile
         blending = backend.kernels("quicksplat_ns.render.blend", poses.device)
@@ -92,8 +96,12 @@ class _Rasterize(torch.autograd.Function):
         backend.kernels("quicksplat_ns.render.blend", poses.device).blend_backward(
             records, entries, starts, used, ctx.cutoff, images, g_images, g_records
         )
-        g_disks, g_poses = tuple(map(torch.zeros_like, disks)), torch.zeros_like(poses)
+        # A row for each disk, as wide as a record. Poses that want no gradient get no rows.
+        g_disks = records.new_zeros(len(disks[0]), RECORD)
+        g_poses = torch.zeros_like(poses if ctx.needs_input_grad[3] else poses[:0])
         backend.kernels("quicksplat_ns.render.project", poses.device).project_backward(
             disks, (poses, intrinsics), pairs, records, g_records, g_disks, g_poses
         )
-        return None, None, g_poses, None, *g_disks
+        g_p, g_q, g_s, g_o, g_c, _ = g_disks.split([3, 4, 2, 1, 3, 3], dim=1)
+        g_cameras = g_poses if len(g_poses) else None, None
+        return None, None, None, *g_cameras, g_p, g_q, g_s, g_o[:, 0], g_c

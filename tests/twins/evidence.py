@@ -8,7 +8,7 @@ def ask(points, maps, reach, photos):
     """Every point against every view at once, by the definitions."""
     cameras = maps.cameras
     pixels, z = cameras.project(points)
-    inside = cameras.contains(pixels, z)
+    inside = cameras.contains(pixels, z) & (z < cameras.depth_limits[:, None])
 
     def look_up(images):
         height, width = images.shape[1:3]
