@@ -4,8 +4,9 @@ import pytest
 import torch
 
 from quicksplat_ns.capture import DepthMaps, Views
+from quicksplat_ns.evidence import extent
 from quicksplat_ns.priors.control import disks_on_surface
-from quicksplat_ns.refine import REPORTS, published, refine_published
+from quicksplat_ns.refine import REPORTS, descent, published, refine_published
 from quicksplat_ns.refine.descent import Schedule, descend
 from quicksplat_ns.refine.flatness import Flatness
 from quicksplat_ns.refine.patches import Patches
@@ -32,7 +33,7 @@ def grey_wall():
 
 def test_patches_agree_best_at_the_true_depth_and_pull_towards_it():
     maps, grey = tilted_plane()
-    patches = Patches(grey, grey > -1, maps)
+    patches = Patches(grey, grey > -1, maps.cameras, maps.depth)
     factors = torch.tensor([0.97, 0.99, 1.0, 1.01, 1.03], requires_grad=True)
     costs = torch.stack([patches.disagreement(maps.depth * f, torch.arange(4)) for f in factors])
     costs.sum().backward()
@@ -45,7 +46,7 @@ def test_masked_pixels_do_not_reach_the_patches():
     counted = torch.ones_like(grey, dtype=torch.bool)
     counted[1, 20:50, 30:60] = False
     costs = [
-        Patches(photos, counted, maps).disagreement(maps.depth, torch.arange(4))
+        Patches(photos, counted, maps.cameras, maps.depth).disagreement(maps.depth, torch.arange(4))
         for photos in (grey, torch.where(counted, grey, torch.rand_like(grey)))
     ]
     assert (costs[0] - costs[1]).abs() < 1e-3
@@ -64,18 +65,22 @@ def test_bending_spares_a_tilted_plane_and_a_step_that_the_photo_shows():
     assert bending(maps.depth * (1 + step), step / 2) < 1e-3
 
 
-def test_descent_gives_every_view_its_turn_and_reaches_the_minimum():
-    batches = []
+@pytest.mark.parametrize(("rooms", "turns"), [(1, 30), (2, 60)])
+def test_descent_gives_every_view_its_turn_and_reaches_the_minimum(monkeypatch, rooms, turns):
+    disks, batches = grey_wall(), []
+    monkeypatch.setattr(extent, "DISKS_A_ROOM", len(disks) // rooms)
+    monkeypatch.setattr(descent, "_VIEWS_A_CALL", 4)
 
-    def objective(disks, batch):
+    def objective(rendering, batch):
         batches.append(batch)
-        return (disks.positions[:, 0] - 2.1).square().sum()
+        return (rendering.depth[:, 4:8, 6:10] - 2.1).square().mean()
 
+    cameras = looking([[0.0, 0, 0]] * 7, [[2.0, 0, 0]], 16, 12, 30.0)
     schedule = Schedule(70, 3, 0.02, 0, 0, 0, 0, last_rate=0.05)
-    results = list(descend(grey_wall(), objective, 7, schedule, seed=0))
+    results = list(descend(disks, cameras, objective, schedule, seed=0))
     assert len(results) <= REPORTS
-    assert torch.cat(batches).bincount().tolist() == [30] * 7
-    assert (results[-1].positions[:, 0] - 2.1).abs().max() < 0.005
+    assert torch.cat(batches).bincount().tolist() == [turns] * 7
+    assert (render(results[-1], cameras).depth[:, 4:8, 6:10] - 2.1).abs().max() < 0.005
 
 
 def test_the_published_refinement_fits_the_photos(monkeypatch):

@@ -7,11 +7,12 @@ import torch
 from torch import Tensor
 
 from quicksplat_ns.capture import DepthMaps
-from quicksplat_ns.evidence.facts import Evidence
+from quicksplat_ns.evidence.extent import budget_for
+from quicksplat_ns.evidence.facts import SURE, Evidence
 from quicksplat_ns.refine.descent import Schedule, descend
 from quicksplat_ns.refine.flatness import Flatness
 from quicksplat_ns.refine.patches import Patches
-from quicksplat_ns.render import Disks, render, render_depth
+from quicksplat_ns.render import Disks, Rendering, render_depth
 from quicksplat_ns.render.exposure import appearance_loss
 from quicksplat_ns.render.losses import normal_consistency
 
@@ -25,6 +26,7 @@ SCHEDULE = Schedule(
     colour=1.5e-2,
     last_rate=0.1,
 )
+MOST_VIEWS = 160  # for each room
 PIXELS = 320 * 240  # a view
 _TOLERANCE = 0.02  # a depth error beyond this pulls less and less
 _TRUST_POWER = 8  # of stereo's confidence: only the surest depth may overrule the start
@@ -47,23 +49,26 @@ WEIGHTS = Weights()
 
 
 def refine_anchored(disks: Disks, evidence: Evidence, seed: int) -> Iterator[Disks]:
-    views = evidence.views.shrunk_to(PIXELS)
-    cameras, grey = views.cameras, views.photos.float().mean(-1) / 255
+    rows = evidence.views.cameras.spread(budget_for(disks, MOST_VIEWS))
+    chosen = torch.tensor(rows, device=disks.positions.device)
+    views = evidence.views.shrunk_to(PIXELS)[chosen]
+    cameras, grey = views.cameras, views.photos[..., 0].float()
+    grey.add_(views.photos[..., 1]).add_(views.photos[..., 2]).div_(3 * 255)
     counted = torch.ones_like(grey, dtype=torch.bool) if views.masks is None else views.masks
-    stereo = evidence.sure.resampled(cameras.width, cameras.height)
-    stereo = replace(stereo, confidence=stereo.confidence**_TRUST_POWER)
-    start = DepthMaps.certain(cameras, render_depth(disks, cameras))
-    covered = counted & (start.depth > 0)
+    start = render_depth(disks, cameras)
+    covered = counted & (start > 0)
     views = replace(views, masks=covered)
-    flatness, patches = Flatness(grey, covered), Patches(grey, counted, start)
+    flatness, patches = Flatness(grey, covered), Patches(grey, counted, cameras, start)
 
-    def objective(disks: Disks, batch: Tensor) -> Tensor:
-        some, began = views[batch], start[batch]
-        rendering = render(disks, some.cameras)
+    def objective(rendering: Rendering, batch: Tensor) -> Tensor:
+        some = views[batch]
+        began = DepthMaps.certain(some.cameras, start[batch])
+        stereo = evidence.fine[chosen[batch]].above(SURE).resampled(cameras.width, cameras.height)
+        stereo = replace(stereo, confidence=stereo.confidence**_TRUST_POWER)
         return (
             appearance_loss(rendering, some)
             + WEIGHTS.start * _depth_loss(rendering.depth, began)
-            + WEIGHTS.stereo * _depth_loss(rendering.depth, stereo[batch])
+            + WEIGHTS.stereo * _depth_loss(rendering.depth, stereo)
             + WEIGHTS.outline * (rendering.alpha - began.confidence).abs().mean()
             + WEIGHTS.patches * patches.disagreement(rendering.depth, batch)
             + WEIGHTS.normals * normal_consistency(rendering, some.cameras)
@@ -71,7 +76,7 @@ def refine_anchored(disks: Disks, evidence: Evidence, seed: int) -> Iterator[Dis
             + WEIGHTS.bending * flatness.bending(rendering, batch)
         )
 
-    return descend(disks, objective, len(views), SCHEDULE, seed)
+    return descend(disks, cameras, objective, SCHEDULE, seed)
 
 
 def _depth_loss(depth: Tensor, target: DepthMaps) -> Tensor:

@@ -2,16 +2,21 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
 
-from quicksplat_ns.render import Disks
+from quicksplat_ns.capture import Cameras
+from quicksplat_ns.evidence.extent import budget_for
+from quicksplat_ns.refine.replay import Replayed
+from quicksplat_ns.render import Disks, Rendering, render
 
 REPORTS = 20  # times that a descent yields its disks
+_VIEWS_A_CALL = 30
 
-Objective = Callable[[Disks, Tensor], Tensor]
-"""The loss of the disks in the views with the given indices."""
+Objective = Callable[[Rendering, Tensor], Tensor]
+"""The loss of a rendering of the views with the given indices. It must be fit to be `Replayed`."""
 
 
 @dataclass(frozen=True)
@@ -19,7 +24,7 @@ class Schedule:
     """How long to descend, and Adam's rate for each attribute."""
 
     steps: int
-    views: int  # a step
+    views: int  # a step, for each room
     position: float
     rotation: float
     log_scale: float
@@ -29,7 +34,7 @@ class Schedule:
 
 
 def descend(
-    disks: Disks, objective: Objective, view_count: int, schedule: Schedule, seed: int
+    disks: Disks, cameras: Cameras, objective: Objective, schedule: Schedule, seed: int
 ) -> Iterator[Disks]:
     """Yields the disks at most REPORTS times, the last when it has finished."""
     starts = (
@@ -44,15 +49,31 @@ def descend(
     adam = torch.optim.Adam(groups, eps=1e-15, fused=disks.positions.is_cuda)
     decay = torch.optim.lr_scheduler.ExponentialLR(adam, schedule.last_rate ** (1 / schedule.steps))
 
-    batches = _shuffled(view_count, schedule, seed).to(disks.positions.device)
+    views = min(budget_for(disks, schedule.views), len(cameras))
+    batches = _shuffled(len(cameras), schedule.steps, views, seed).to(cameras.device)
+    gradients = Replayed(partial(_image_gradients, objective))
     for run in batches.chunk(REPORTS):
         with torch.enable_grad():
-            for batch in run:
+            for step in run:
                 adam.zero_grad()
-                objective(_activated(*free), batch).backward()
+                for batch in step:
+                    _add_gradients(render(_activated(*free), cameras[batch]), batch, gradients)
                 adam.step()
                 decay.step()
         yield _activated(*(leaf.detach().clone() for leaf in free))
+
+
+def _image_gradients(objective: Objective, batch: Tensor, *images: Tensor) -> tuple:
+    """The objective's gradient to each image of a rendering, or None if it has no use for it."""
+    leaves = [image.detach().requires_grad_() for image in images]
+    return torch.autograd.grad(objective(Rendering(*leaves), batch), leaves, allow_unused=True)
+
+
+def _add_gradients(rendering: Rendering, batch: Tensor, gradients: Replayed) -> None:
+    images = list(vars(rendering).values())
+    found = gradients(batch, *(image.detach() for image in images))
+    used = [pair for pair in zip(images, found, strict=True) if pair[1] is not None]
+    torch.autograd.backward(*zip(*used, strict=True))
 
 
 def _activated(
@@ -61,10 +82,11 @@ def _activated(
     return Disks(positions, rotations, log_scales.exp(), logits.sigmoid(), colours.clamp(0, 1))
 
 
-def _shuffled(view_count: int, schedule: Schedule, seed: int) -> Tensor:
-    """The views of each step [steps, views]. All take a turn before any takes another."""
+def _shuffled(view_count: int, steps: int, views: int, seed: int) -> Tensor:
+    """About `views` a step, as [steps, calls, views]. All take a turn before any takes another."""
     generator = torch.Generator().manual_seed(seed)
-    views = min(schedule.views, view_count)
-    rounds = schedule.steps * views // view_count + 1
-    order = torch.cat([torch.randperm(view_count, generator=generator) for _ in range(rounds)])
-    return order[: schedule.steps * views].view(-1, views)
+    calls = -(-views // _VIEWS_A_CALL)
+    total = steps * calls * (views // calls)
+    rounds = range(total // view_count + 1)
+    order = torch.cat([torch.randperm(view_count, generator=generator) for _ in rounds])
+    return order[:total].view(steps, calls, -1)

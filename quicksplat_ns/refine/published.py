@@ -6,7 +6,7 @@ from torch import Tensor
 
 from quicksplat_ns.evidence.facts import Evidence
 from quicksplat_ns.refine.descent import Schedule, descend
-from quicksplat_ns.render import Disks, render
+from quicksplat_ns.render import Disks, Rendering
 from quicksplat_ns.render.losses import photo_loss
 
 SCHEDULE = Schedule(
@@ -21,10 +21,9 @@ SCHEDULE = Schedule(
 
 
 def refine_published(disks: Disks, evidence: Evidence, seed: int) -> Iterator[Disks]:
-    def objective(disks: Disks, batch: Tensor) -> Tensor:
+    def objective(rendering: Rendering, batch: Tensor) -> Tensor:
         views = evidence.views[batch]
-        rendering = render(disks, views.cameras)
         on_white = rendering.colour + (1 - rendering.alpha[..., None])
         return photo_loss(on_white, views.photos / 255, views.masks)
 
-    return descend(disks, objective, len(evidence.views), SCHEDULE, seed)
+    return descend(disks, evidence.views.cameras, objective, SCHEDULE, seed)
