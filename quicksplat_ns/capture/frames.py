@@ -16,6 +16,7 @@ FARTHEST = 8 * TYPICAL_DEPTH  # beyond this a pixel is wider than a voxel, and i
 
 _TOLERANCES = (12, 12, 8, 8, 5, 5, 3, 3, 3)  # degrees, narrowing as up improves
 _CAMERA_WEIGHT = 1e-3  # of all the surfaces together: decides only what they leave open
+_MOST_MAPS = 400
 _NORMAL_GRID = 40  # normals across a map. Wide steps average the noise of stereo out.
 _GUESSES, _GUESS_NORMALS, _GUESS_TOLERANCE = 3000, 3000, 10  # over the sphere; a sample; degrees
 
@@ -31,7 +32,7 @@ def levelled(maps: DepthMaps) -> Similarity:
 
     People tilt their cameras, so the cameras decide only what the surfaces leave open.
     """
-    normals, weights = _surface_normals(maps)
+    normals, weights = _surface_normals(maps[:: len(maps) // _MOST_MAPS + 1])
     right, down, _ = maps.cameras.rotations.double().cpu().unbind(-1)
     held_up = F.normalize(-down.mean(0), dim=0)
     up = _rough_up(normals, weights, right, held_up)

@@ -12,6 +12,7 @@ from torch import Tensor
 _BITS = 21
 _BIAS = 1 << (_BITS - 1)
 _ONES = (1 << 2 * _BITS) + (1 << _BITS) + 1  # what adds to a key for a step along every axis
+_KEYS_AT_ONCE = 2**24
 
 
 def _pack(coordinates: Tensor) -> Tensor:
@@ -73,7 +74,9 @@ class Voxels:
 
     def rows_around(self, other: Voxels, low: int = -1, high: int = 1) -> Tensor:
         """Rows here of the cube of offsets low..high about each of `other`'s voxels: [K, M]."""
-        return self._find_keys(other.keys + _key_steps(low, high, self.keys.device)[:, None])
+        steps = _key_steps(low, high, self.keys.device)[:, None]
+        runs = steps.split(max(1, _KEYS_AT_ONCE // max(1, len(other))))
+        return torch.cat([self._find_keys(other.keys + some) for some in runs])
 
     @cached_property
     def neighbours(self) -> Tensor:

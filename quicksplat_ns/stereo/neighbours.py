@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from quicksplat_ns.capture import Cameras
+from quicksplat_ns.stereo.groups import in_groups
 
 PROBES = (16, 12)  # the grid of pixels that stands for a view
 BEST_ANGLE = 0.14  # radians between two rays to a point
@@ -55,6 +56,17 @@ def choose_neighbours(cameras: Cameras, nearness: Tensor, count: int) -> Neighbo
     covers, most of all of those that stand near it. So every part of a photo is served, from
     several sides.
     """
+    every = torch.arange(len(cameras), device=cameras.device)
+
+    def among(rows: Tensor | slice) -> tuple[Tensor, Tensor]:
+        index, gains = _choose(cameras[rows], nearness[rows], count)
+        return every[rows][index], gains > 0
+
+    return Neighbours(*in_groups(cameras, among))
+
+
+def _choose(cameras: Cameras, nearness: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """Each view's neighbours [V, N], and what each of them added."""
     probes = cameras.resized(*PROBES)
     nearness = F.interpolate(nearness[:, None], PROBES[::-1], mode="nearest-exact")[:, 0]
     points = probes.unproject(1 / nearness).flatten(1, 2)
@@ -78,7 +90,7 @@ def choose_neighbours(cameras: Cameras, nearness: Tensor, count: int) -> Neighbo
         torch.cat([torch.stack(each[i : i + count], 1) for i in range(0, len(each), count)])
         for each in (chosen, worths)
     )
-    return Neighbours(index, gains > 0)
+    return index, gains
 
 
 def _worth(cameras: Cameras, own: Tensor, points: Tensor) -> Tensor:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from quicksplat_ns.capture import Cameras, Points, Views
 from quicksplat_ns.stereo.bundle import adjust
 from quicksplat_ns.stereo.depth import FINE_PIXELS, expected_nearness, survey
+from quicksplat_ns.stereo.groups import in_groups
 from quicksplat_ns.stereo.matching import Level
 from quicksplat_ns.stereo.neighbours import choose_neighbours
 from quicksplat_ns.stereo.tracking import track
@@ -19,6 +20,13 @@ def correct_poses(views: Views, points: Points) -> Cameras:
 
     A camera with nothing to match stays where it is.
     """
+    (poses,) = in_groups(
+        views.cameras, lambda rows: (_correct(views[rows], points).world_to_camera,)
+    )
+    return replace(views.cameras, world_to_camera=poses)
+
+
+def _correct(views: Views, points: Points) -> Cameras:
     greys = {pixels: Level.of(views, pixels).grey for pixels in set().union(*ROUNDS)}
     cameras, nearness = views.cameras, expected_nearness(views, points)
     for sizes in ROUNDS:
