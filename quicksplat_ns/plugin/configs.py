@@ -104,6 +104,7 @@ class QuickSplatTrainerConfig(TrainerConfig):
     steps_per_eval_batch: tyro.conf.Suppress[int] = 0
     steps_per_eval_image: tyro.conf.Suppress[int] = 0
     steps_per_eval_all_images: tyro.conf.Suppress[int] = 0
+    run_dir: tyro.conf.Suppress[Path | None] = None  # in a batch, in place of Nerfstudio's layout
     opened_from = cast("Path | None", None)  # where a saved run now is. No field, so never saved.
     new_folders = cast("tuple[Path, ...]", ())  # made for this run, its own first. Never saved.
 
@@ -123,7 +124,7 @@ class QuickSplatTrainerConfig(TrainerConfig):
             write_whole(path, text.encode())
 
     def get_base_dir(self) -> Path:
-        return self.opened_from or super().get_base_dir()
+        return self.opened_from or self.run_dir or super().get_base_dir()
 
     def get_checkpoint_dir(self) -> Path:
         """Every command that opens a run asks this first."""
@@ -136,7 +137,7 @@ class QuickSplatTrainerConfig(TrainerConfig):
         """Finds the run where it is now, and checks what Nerfstudio would load unchecked."""
         from quicksplat_ns.plugin.checkpoints import find_checkpoint, read_checkpoint
 
-        made_in = super().get_base_dir()
+        made_in = self.run_dir or super().get_base_dir()
         self.opened_from = Path(os.path.abspath(path)).parent
         saved = read_checkpoint(find_checkpoint(self.opened_from / self.relative_model_dir))
         self.load_step: int | None = saved.step

@@ -14,7 +14,7 @@ import torch
 
 from quicksplat_ns.capture import Capture
 from quicksplat_ns.files import write_whole
-from quicksplat_ns.mesh import Mesh, coverage_picture
+from quicksplat_ns.mesh import Mesh, coverage_picture, write_mesh
 from quicksplat_ns.plugin.configs import QuickSplatTrainerConfig
 from quicksplat_ns.plugin.console import CONSOLE, print_command, print_table
 from quicksplat_ns.plugin.pipeline import QuickSplatPipeline
@@ -76,8 +76,10 @@ def make_report(
     }
 
 
-def write_report(path: Path, report: dict[str, Any]) -> None:
-    write_whole(path, json.dumps(report, indent=2).encode(), b"\n")
+def write_results(run: Path, mesh: Mesh, scene: Scene, report: dict[str, Any]) -> None:
+    write_mesh(mesh, run / "mesh.ply")
+    write_coverage(run / "coverage.png", mesh, scene)
+    write_whole(run / "report.json", json.dumps(report, indent=2).encode(), b"\n")
 
 
 def write_coverage(path: Path, mesh: Mesh, scene: Scene) -> None:

@@ -14,7 +14,6 @@ from rich import progress as bars
 from torch import Tensor
 
 from quicksplat_ns import backend
-from quicksplat_ns.mesh import write_mesh
 from quicksplat_ns.plugin.checkpoints import find_checkpoint, read_checkpoint, write_checkpoint
 from quicksplat_ns.plugin.configs import QuickSplatTrainerConfig
 from quicksplat_ns.plugin.console import (
@@ -29,8 +28,7 @@ from quicksplat_ns.plugin.report import (
     describe,
     make_report,
     print_summary,
-    write_coverage,
-    write_report,
+    write_results,
 )
 from quicksplat_ns.reconstruct import most_steps
 
@@ -187,7 +185,5 @@ class QuickSplatTrainer(Trainer):
         report = make_report(self.config, self.pipeline, self.capture, mesh, self.progress.seconds)
         report["loading_seconds"] = self.loading_seconds
         self.save_checkpoint(self.step)
-        write_mesh(mesh, self.base_dir / "mesh.ply")
-        write_coverage(self.base_dir / "coverage.png", mesh, self.pipeline.model.scene)
-        write_report(self.base_dir / "report.json", report)
+        write_results(self.base_dir, mesh, self.pipeline.model.scene, report)
         print_summary(report, self.base_dir)
