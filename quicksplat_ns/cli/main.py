@@ -1,14 +1,17 @@
 """Posed photos of a room to a mesh. To reconstruct a capture: ns-train quicksplat --data FOLDER"""
 
+import math
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import tyro
 
+from quicksplat_ns.errors import QuickSplatError
 from quicksplat_ns.plugin.console import plain_failures
 from quicksplat_ns.plugin.export import ExportMesh
 from quicksplat_ns.scoring.commands import Compare, Evaluate
+from quicksplat_ns.settings import Settings
 from quicksplat_ns.training.config import TrainingConfig
 
 
@@ -24,10 +27,35 @@ class Demo:
     """A priors file; `shipped` for the package's own; `none` for no learned weights."""
 
 
+@dataclass
+class MeshScenes:
+    """Reconstruct many captures in one process. Finished ones are skipped, failed ones passed by."""
+
+    scenes: tyro.conf.Positional[list[Path]]
+    """The captures. All their photos are used, unless a capture names its split."""
+    output_dir: Path
+    """The folder for summary.csv and a run for each capture."""
+    camera_res_scale_factor: float = 1.0
+    """Shrinks the photos, counting from the size of their files."""
+    settings: tyro.conf.OmitArgPrefixes[Settings] = field(default_factory=Settings)
+
+    def main(self) -> None:
+        if not self.scenes:
+            raise QuickSplatError("Name at least one capture.")
+        for name in "camera_res_scale_factor", "metres_per_unit":
+            value = (vars(self) | vars(self.settings))[name]
+            if value is not None and not 0 < value < math.inf:
+                raise QuickSplatError(f"--{name.replace('_', '-')} must be a positive number.")
+        from quicksplat_ns.cli.batch import mesh_scenes
+
+        mesh_scenes(self.scenes, self.output_dir, self.settings, self.camera_res_scale_factor)
+
+
 def main() -> None:
     command = tyro.extras.subcommand_cli_from_dict(
         {
             "demo": Demo,
+            "mesh": MeshScenes,
             "eval": Evaluate,
             "compare": Compare,
             "export": ExportMesh,
@@ -42,7 +70,7 @@ def main() -> None:
             from quicksplat_ns.cli.demo import run_demo
 
             run_demo(command.output_dir, command.seed, command.priors)
-        elif isinstance(command, Evaluate | Compare | ExportMesh):
+        elif isinstance(command, MeshScenes | Evaluate | Compare | ExportMesh):
             command.main()
         else:
             from quicksplat_ns.training import train

@@ -27,23 +27,36 @@ def write_mesh(mesh: Mesh, path: Path | str) -> None:
     path = Path(path)
     if mesh.is_empty:
         raise QuickSplatError(f"No surface was found, so {path} was not written.")
+    write_whole(path, *ply_parts(mesh))
+
+
+def needs_doubles(mesh: Mesh) -> bool:
     error = (mesh.vertices - mesh.vertices.float()).abs().max()
-    extent = (mesh.vertices.amax(0) - mesh.vertices.amin(0)).max()
-    real = "<f8" if error > _ROUNDING * extent else "<f4"
-    columns = [*mesh.vertices.cpu().numpy().T, *mesh.colours.cpu().numpy().T]
-    kinds = [(axis, real) for axis in _AXES] + [(channel, "u1") for channel in _CHANNELS]
+    return bool(error > _ROUNDING * (mesh.vertices.amax(0) - mesh.vertices.amin(0)).max())
+
+
+def ply_parts(mesh: Mesh, texture: tuple[str, np.ndarray] | None = None) -> list[bytes]:
+    """A texture is an image's name and the corners' places [F, 3, 2] in it, as MeshLab has them."""
+    real = "<f8" if needs_doubles(mesh) else "<f4"
+    columns, kinds = [*mesh.vertices.cpu().numpy().T], [(axis, real) for axis in _AXES]
+    if texture is None:  # viewers would multiply the two
+        columns += [*mesh.colours.cpu().numpy().T]
+        kinds += [(channel, "u1") for channel in _CHANNELS]
     if mesh.support is not None:
         columns.append(mesh.support.cpu().numpy())
         kinds.append((_SUPPORT, "<f4"))
     vertices = np.rec.fromarrays(columns, dtype=kinds)
-    corners = mesh.faces.int().cpu().numpy().astype("<i4", order="C", copy=False)
-    faces = corners.view([(_CORNER_LISTS[0], "<i4", 3)])[:, 0]
-    elements = [PlyElement.describe(vertices, "vertex"), PlyElement.describe(faces, "face")]
+
+    lists, comments = {_CORNER_LISTS[0]: mesh.faces.cpu().numpy().astype("<i4", order="C")}, []
+    if texture is not None:
+        lists["texcoord"] = texture[1].reshape(-1, 6).astype("<f4", order="C")
+        comments.append(f"TextureFile {texture[0]}")
     # plyfile writes lists one at a time, so it gives the header and the rows are packed here.
-    rows = np.empty(len(corners), [("length", "u1"), ("corners", "<i4", 3)])
-    rows["length"], rows["corners"] = 3, corners
-    header = f"{PlyData(elements, byte_order='<').header}\n"
-    write_whole(path, header.encode(), vertices.tobytes(), rows.tobytes())
+    faces = np.empty(len(mesh.faces), [(name, x.dtype, x.shape[1]) for name, x in lists.items()])
+    elements = [PlyElement.describe(vertices, "vertex"), PlyElement.describe(faces, "face")]
+    header = f"{PlyData(elements, byte_order='<', comments=comments).header}\n"
+    counted = [np.insert(x.view(np.uint8), 0, x.shape[1], axis=1) for x in lists.values()]
+    return [header.encode(), vertices.tobytes(), np.hstack(counted).tobytes()]
 
 
 def read_mesh(path: Path | str, or_points: bool = False) -> Mesh:

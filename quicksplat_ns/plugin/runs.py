@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -24,11 +25,11 @@ from quicksplat_ns.plugin.model import QuickSplatModel
 from quicksplat_ns.plugin.patches import allow_numpy_in_checkpoints
 from quicksplat_ns.readers import CaptureDataManager
 from quicksplat_ns.readers.cameras import from_nerfstudio, to_nerfstudio
+from quicksplat_ns.readers.dataset import PinholeDataset
 from quicksplat_ns.render import render_depth
 from quicksplat_ns.scene import Scene
 
 SOLID = 0.5  # the accumulation from which a pixel's depth is a surface
-PROBES, PROBE_SIDE = 32, 160  # views and pixels that find another method's unit and up
 
 
 def open_run(config_path: Path) -> tuple[TrainerConfig, Pipeline]:
@@ -99,6 +100,14 @@ class Run:
         views = self.manager.train_dataset.views(self.cameras[rows], rows)
         return views.to(self.cameras.device)
 
+    def photos_at(self, most_pixels: int) -> tuple[Cameras, Iterator[Views]]:
+        """The training views on the CPU, at any size up to their files', and read one by one."""
+        dataset = PinholeDataset(self.manager.train_dataparser_outputs, most_pixels=most_pixels)
+        canvas = from_nerfstudio(dataset.cameras)
+        cameras = replace(canvas, world_to_camera=self.cameras.world_to_camera.cpu())
+        singles = (slice(index, index + 1) for index in range(len(cameras)))
+        return cameras, (dataset.views(cameras[row], row) for row in singles)
+
     def depth(self, cameras: Cameras) -> Tensor:
         """The z-depth [V, H, W] that the model renders; 0 where there is no surface."""
         if self.scene is not None:
@@ -114,9 +123,7 @@ def _of_another_method(pipeline: Pipeline) -> Run:
     manager = CaptureDataManager(ours)
     cameras = from_nerfstudio(_as_trained(manager.train_dataset.cameras, pipeline)).to(model.device)
 
-    shrink = min(1, PROBE_SIDE / max(cameras.width, cameras.height))
-    size = (max(1, round(shrink * side)) for side in (cameras.width, cameras.height))
-    probes = cameras[cameras.spread(PROBES)].resized(*size)
+    probes = cameras.probes()
     depth = _render_depth(model, probes)
     if not depth.any():
         raise QuickSplatError("The run renders no surface in its training views.")
