@@ -13,6 +13,7 @@ from quicksplat_ns.adapters import require_libraries, with_libraries
 from quicksplat_ns.capture import Capture, DepthMaps, frames
 from quicksplat_ns.errors import QuickSplatError
 from quicksplat_ns.evidence import ask
+from quicksplat_ns.evidence.extent import budget_for, short_sighted
 from quicksplat_ns.evidence.facts import VOXEL, Evidence
 from quicksplat_ns.mesh import Mesh
 from quicksplat_ns.priors import Priors, gradient, load_priors
@@ -96,6 +97,7 @@ def _stages(
         capture = capture.moved(back)
         fine, coarse = evidence.fine.moved(back), evidence.coarse.moved(back)
         evidence = Evidence(capture.views, fine, coarse, capture.points)
+    evidence = short_sighted(evidence)
     yield "stereo", None, None
 
     surfaces = with_libraries(settings, _surfaces(evidence, settings, priors, saved))
@@ -108,7 +110,7 @@ def _stages(
         scene = Scene(disks, support, coordinates, cameras, gains, capture.input_to_world)
         yield stage, scene, None
 
-    scene = replace(scene, exposures=exposures_of(scene.disks, capture.views))
+    scene = replace(scene, exposures=exposures_of(scene.disks, evidence.views))
     mesh = mesh_scene(scene, capture.views)
     if settings.stereo and mesh.measured_share < _LEAST_MEASURED:
         raise QuickSplatError(NO_SURFACE)
@@ -133,8 +135,8 @@ def _surfaces(
         disks, voxels = priors.decoder(scaffold), scaffold.voxels
         yield "initializer", disks, voxels
 
-        views = evidence.views[evidence.views.cameras.spread(gradient.MOST_VIEWS)]
-        views = views.shrunk_to(gradient.PIXELS)
+        chosen = evidence.views.cameras.spread(budget_for(disks, gradient.MOST_VIEWS))
+        views = evidence.views[chosen].shrunk_to(gradient.PIXELS)
         for step in range(settings.steps):
             signal = gradient.photo_gradient(priors.decoder, scaffold, views)
             scaffold, _ = priors.step(scaffold, signal, evidence, step)

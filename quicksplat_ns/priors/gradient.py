@@ -8,7 +8,7 @@ from quicksplat_ns.priors.scaffold import DiskDecoder, Scaffold
 from quicksplat_ns.render import Disks, render
 from quicksplat_ns.render.exposure import appearance_loss
 
-MOST_VIEWS = 100
+MOST_VIEWS = 100  # for each room
 PIXELS = 240 * 180  # a view: a disk then covers a few pixels at the typical depth
 DISTORTION_WEIGHT = 10.0
 _VIEWS_A_CALL = 25

@@ -11,6 +11,7 @@ from quicksplat_ns.capture import DepthMaps, Points, Similarity, Views
 from quicksplat_ns.capture.frames import TYPICAL_DEPTH
 from quicksplat_ns.stereo.agreement import Estimate, cross_check
 from quicksplat_ns.stereo.confidence import Stages, rate, with_confidence
+from quicksplat_ns.stereo.groups import in_groups
 from quicksplat_ns.stereo.learned import judged
 from quicksplat_ns.stereo.matching import Level
 from quicksplat_ns.stereo.neighbours import choose_neighbours
@@ -50,11 +51,19 @@ def estimate_depth(views: Views, points: Points, network: StereoNetwork | None =
 
     A network makes the fine maps. The coarse ones stay as matching left them, a second opinion.
     """
+    found = in_groups(views.cameras, lambda rows: _estimate(views[rows], points, network))
+    pairs = found[:2], found[2:]
+    return Stereo(
+        *(DepthMaps(views.cameras.resized(d.shape[2], d.shape[1]), d, c) for d, c in pairs)
+    )
+
+
+def _estimate(views: Views, points: Points, network: StereoNetwork | None) -> tuple[Tensor, ...]:
     stages = run_stages(views, points)
     fine, coarse = rate(stages)
     if network is not None:
         fine = with_confidence(stages, *judged(stages, views.photos, network, TOLERANCE))
-    return Stereo(fine, coarse)
+    return fine.depth, fine.confidence, coarse.depth, coarse.confidence
 
 
 def run_stages(views: Views, points: Points) -> Stages:

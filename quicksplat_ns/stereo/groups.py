@@ -27,12 +27,14 @@ def in_groups(
 
 
 def _groups(places: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-    """The rows of each group's members, and of the nearest views outside it."""
+    """The rows of each group's members, and of the views outside it that are nearest to one."""
     count = -(-len(places) // int(AT_ONCE * (1 - BORROWED)))
     for own in _split(places, torch.arange(len(places), device=places.device), count):
-        distance = torch.cdist(places[own], places).amin(0).index_fill(0, own, torch.inf)
+        # By rank and not by distance, so that a member cut off from its own room gets some too.
+        ranks = torch.cdist(places[own], places).argsort(1).argsort(1)
+        best = ranks.amin(0).index_fill(0, own, len(places))
         borrowed = int(len(own) * BORROWED / (1 - BORROWED))
-        yield own, distance.topk(borrowed, largest=False).indices
+        yield own, best.topk(borrowed, largest=False).indices
 
 
 def _split(places: Tensor, rows: Tensor, count: int) -> list[Tensor]:
