@@ -1,114 +1,68 @@
 """Scores variants of the method, on captures with ground truth and on unseen generated rooms.
 
-python benchmarks/accuracy.py --table methods --scenes FOLDER... --rooms 8
+python benchmarks/accuracy.py --tables methods --scenes FOLDER... --rooms 4
 """
 
 import multiprocessing
-from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass, field, replace
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Literal
-from unittest.mock import patch
 
 import cases
 import numpy as np
 import tyro
+from variants import TABLES, Variant
 
-from quicksplat_ns.capture import Capture
-from quicksplat_ns.reconstruct import reconstruct
-from quicksplat_ns.refine import anchored
-from quicksplat_ns.settings import Settings
+from quicksplat_ns.reconstruct import Reconstruction, reconstruct
 
-COLUMNS = "f_5cm", "acc_2cm", "acc_5cm", "abs_err", "coverage", "psnr", "tilt"
+COLUMNS = "f_5cm", "acc_2cm", "acc_5cm", "abs_err", "coverage", "psnr", "filled", "tilt", "seconds"
 
 
-@dataclass(frozen=True)
-class Variant:
-    settings: Settings
-    spoil: Callable[[Capture], Capture] = lambda capture: capture
-    weights: anchored.Weights = field(default_factory=anchored.Weights)
-
-
-FULL, FAST = Settings(), Settings(refinement="none")
-CONTROL, FAST_CONTROL = replace(FULL, priors="none"), replace(FAST, priors="none")
-PAPER = Settings(correct_poses=False, stereo=False, refinement="published")
-
-
-def without(*terms: str) -> Variant:
-    return Variant(CONTROL, weights=anchored.Weights(**dict.fromkeys(terms, 0.0)))
-
-
-TABLES = {
-    "methods": {
-        "control, unrefined": Variant(FAST_CONTROL),
-        "control": Variant(CONTROL),
-        "initializer alone": Variant(replace(FAST, steps=0)),
-        "quicksplat-fast": Variant(FAST),
-        "quicksplat": Variant(FULL),
-    },
-    "steps": {f"{steps} steps": Variant(replace(FAST, steps=steps)) for steps in range(6)},
-    "thin": {
-        "every 4th photo: control, unrefined": Variant(FAST_CONTROL, cases.every_fourth),
-        "every 4th photo: quicksplat-fast": Variant(FAST, cases.every_fourth),
-    },
-    "paper": {
-        "quicksplat-paper, no priors": Variant(replace(PAPER, priors="none")),
-        "quicksplat-paper": Variant(PAPER),
-    },
-    "ablation": {
-        "unrefined, poses as given": Variant(replace(FAST_CONTROL, correct_poses=False)),
-        "unrefined": Variant(FAST_CONTROL),
-        "refined": Variant(CONTROL),
-        "without the anchors": without("start", "stereo", "outline"),
-        "without patches": without("patches"),
-        "without normals": without("normals"),
-        "without flatness": without("turning", "bending"),
-    },
-    "frames": {
-        "as given": Variant(CONTROL),
-        "noisy poses": Variant(CONTROL, cases.shaken),
-        "x 0.001, on its side": Variant(CONTROL, partial(cases.on_its_side, scale=1e-3)),
-        "x 1000, on its side": Variant(CONTROL, partial(cases.on_its_side, scale=1e3)),
-    },
-}
+def run(case: cases.Case, variant: Variant, priors: str) -> Reconstruction:
+    settings = variant.settings
+    if settings.priors != "none":
+        settings = replace(settings, priors=priors)
+    with ExitStack() as patched:
+        for each in variant.patches:
+            patched.enter_context(each)
+        return reconstruct(variant.spoil(case.capture), settings)
 
 
 def rows_of(
-    source: Path | int, table: str, skip: tuple[str, ...], priors: str
+    source: Path | int, tables: tuple[str, ...], priors: str, turn: AbstractContextManager
 ) -> dict[str, list[float]]:
+    """Jobs take turns on the device, so that their times count, and score side by side."""
     case, rows = cases.load_case(source), {}
-    for name, variant in TABLES[table].items():
-        if name in skip:
-            continue
-        settings = variant.settings
-        if settings.priors != "none":
-            settings = replace(settings, priors=priors)
-        with patch.object(anchored, "WEIGHTS", variant.weights):
-            scores = cases.judge(case, reconstruct(variant.spoil(case.capture), settings))
+    variants = {name: each for table in tables for name, each in TABLES[table].items()}
+    run(case, TABLES["methods"]["quicksplat-fast"], priors)  # loads the kernels
+    for name, variant in variants.items():
+        with turn:
+            result = run(case, variant, priors)
+        scores = cases.judge(case, result) | {"seconds": result.seconds["total"]}
         rows[name] = [scores[column] for column in COLUMNS]
     return rows
 
 
 def main(
-    table: Literal["methods", "steps", "thin", "paper", "ablation", "frames"] = "methods",
+    tables: tuple[str, ...] = ("methods",),
     scenes: tuple[Path, ...] = (),
     rooms: int = 0,
-    skip: tuple[str, ...] = (),
     priors: str = "shipped",
     jobs: int = 1,
 ) -> None:
     """Prints a Markdown table. The rows of generated rooms are means over the first `rooms`.
 
-    `skip` names variants to leave out.
+    Args:
+        tables: Of methods, networks, views, thin, paper, gaps, ablation and frames.
     """
     print(cases.hardware())
     print("| scene | variant |", " | ".join(COLUMNS), "|\n" + "|---" * (2 + len(COLUMNS)) + "|")
-    with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as pool:
-        results = pool.map(
-            partial(rows_of, table=table, skip=skip, priors=priors), [*scenes, *range(rooms)]
-        )
+    spawn = multiprocessing.get_context("spawn")
+    with spawn.Manager() as manager, ProcessPoolExecutor(jobs, spawn) as pool:
+        work = partial(rows_of, tables=tables, priors=priors, turn=manager.Lock())
+        results = pool.map(work, [*scenes, *range(rooms)])
         for scene in scenes:
             print_means(scene.name, [next(results)])
         if rooms:
@@ -117,7 +71,7 @@ def main(
 
 def print_means(name: str, runs: list[dict[str, list[float]]]) -> None:
     for variant in runs[0]:
-        means = np.mean([run[variant] for run in runs], axis=0)
+        means = np.nanmean([each[variant] for each in runs], axis=0)
         print("|", " | ".join([name, variant, *(f"{x:.4f}" for x in means)]), "|", flush=True)
 
 

@@ -6,17 +6,21 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 from torch import Tensor
 
 from quicksplat_ns import backend
 from quicksplat_ns.capture import Cameras, Capture, DepthMaps, Similarity, Views
 from quicksplat_ns.mesh import read_truth, score_mesh
+from quicksplat_ns.mesh.metrics import MATCH, points_of
 from quicksplat_ns.reconstruct import Reconstruction
 from quicksplat_ns.render import render
 from quicksplat_ns.render.exposure import exposed
 from quicksplat_ns.render.losses import psnr
-from quicksplat_ns.rooms import Flaws, Room, generate_room
+from quicksplat_ns.rooms import Flaws, Room, Twists, generate_room
+
+GAP = 0.25  # metres from the nearest of a capture's points
 
 
 @dataclass
@@ -26,26 +30,37 @@ class Case:
     capture: Capture
     held_out: Views
     depth: DepthMaps
-    points: Tensor | None = None
+    points: Tensor
+
+    @staticmethod
+    def of(room: Room) -> "Case":
+        truth = room.held_out_truth
+        return Case(room.capture, room.held_out, truth, points_of(truth).cpu())
 
 
 def hardware() -> str:
     return torch.cuda.get_device_name() if torch.cuda.is_available() else platform.machine()
 
 
-def room(seed: int, flaws: Flaws | None = None) -> Room:
+def room(seed: int, flaws: Flaws | None = None, twists: Twists | None = None) -> Room:
     """A decent hand-held capture. Training never sees seeds this low."""
     device = backend.default_device()
     return generate_room(
-        seed, views=80, width=560, height=400, held_out=10, device=device, flaws=flaws
+        seed,
+        views=80,
+        width=560,
+        height=400,
+        held_out=10,
+        device=device,
+        flaws=flaws,
+        twists=twists,
     )
 
 
 def load_case(source: Path | int) -> Case:
     """A capture with gt/depth/<photo>.png in millimetres and gt/points.ply, or a room's seed."""
     if isinstance(source, int):
-        made = room(source)
-        return Case(made.capture, made.held_out, made.held_out_truth)
+        return Case.of(room(source))
     from quicksplat_ns.readers import load_capture, load_held_out  # Nerfstudio is slow to import
 
     capture, held_out = load_capture(source), load_held_out(source)
@@ -61,8 +76,17 @@ def judge(case: Case, result: Reconstruction) -> dict[str, float]:
     colour = exposed(render(scene.disks, views.cameras), views).clamp(0, 1)
     return score_mesh(result.mesh, case.depth, case.points) | {
         "psnr": float(psnr(colour, views.photos / 255)),
+        "filled": filled_share(case, result),
         "tilt": float(np.degrees(np.arccos(min(1, scene.input_to_world.rotation[2, 2])))),
     }
+
+
+def filled_share(case: Case, result: Reconstruction) -> float:
+    """Of the true surface that lies far from the capture's points, how much the mesh has."""
+    given = case.capture.input_to_world.inverse().apply(case.capture.points.positions.double())
+    far = case.points[KDTree(given.cpu()).query(case.points)[0] > GAP]
+    vertices = KDTree(result.mesh.vertices.cpu(), balanced_tree=False)
+    return float(np.mean(vertices.query(far, distance_upper_bound=MATCH)[0] < MATCH))
 
 
 def every_fourth(capture: Capture) -> Capture:

@@ -25,6 +25,7 @@ class Layout:
     figure: Parts  # someone who may walk by, standing at the origin of that frame
     lamps: Lamps
     path: CameraPath
+    doorways: np.ndarray  # [D, 2, 3]: opposite corners of each, the lower one first
 
 
 def lay_out(seed: int, kind: PathKind | None, twists: Twists | None = None) -> Layout:
@@ -45,7 +46,16 @@ def lay_out(seed: int, kind: PathKind | None, twists: Twists | None = None) -> L
     kept = _out_of_the_way(shapes, path.positions)
     figure = Parts([], *spaces[0].middle())
     clutter.person(dice, figure.at(0, 0, 0, dice.angle()))
-    return Layout(shapes[kept], materials[kept], figure, place_lamps(dice, spaces), path)
+    doorways = [
+        [wall.frame.point(gap.start, 0, 0), wall.frame.point(gap.end, 0, gap.top)]
+        for wall in spaces[0].walls
+        for gap in wall.openings
+        if gap.kind == "doorway"
+    ]
+    lamps = place_lamps(dice, spaces)
+    return Layout(
+        shapes[kept], materials[kept], figure, lamps, path, np.reshape(doorways, (-1, 2, 3))
+    )
 
 
 def _out_of_the_way(shapes: np.ndarray, positions: np.ndarray) -> np.ndarray:

@@ -28,7 +28,7 @@ class Twists:
     def random(seed: int) -> Twists:
         """The mix that the networks train on."""
         dice = Dice(f"twists {seed}")
-        return Twists(dice.chance(0.05), dice.chance(0.45) * dice.random() / 2, dice.chance(0.07))
+        return Twists(dice.chance(0.25), dice.chance(0.45) * dice.random() / 2, dice.chance(0.07))
 
 
 def hang_mirror(dice: Dice, space: Space, path: CameraPath) -> None:

@@ -20,7 +20,7 @@ from quicksplat_ns.training.data import Example
 from quicksplat_ns.training.sources import Pool, Source
 from quicksplat_ns.training.stereo import Lesson, stereo_losses
 
-_STEREO_VIEWS = 6  # of each room, from twice as many rooms as a stack of the first phase has
+_STEREO_VIEWS = 6  # of each room, from four times as many rooms as a stack of the first phase has
 _RENDER_FROM = 0.85  # of the first phase. Before that, the losses in 3D teach more a second.
 _GRADIENT_VIEWS = 48  # a step, over all its rooms
 _TARGET_VIEWS = 12
@@ -57,7 +57,7 @@ class Course:
 
     def stereo(self, network: StereoNetwork) -> Iterator[Outcome]:
         while True:
-            rooms = self.lessons.draw(2 * self.config.batch)
+            rooms = self.lessons.draw(4 * self.config.batch)
             lesson = Lesson.mixed(rooms, _STEREO_VIEWS, self.random)
             answer = network(lesson.reading)
             photo = lesson.reading.cues[0, COLOUR].permute(1, 2, 0)
