@@ -15,6 +15,7 @@ from scipy.spatial.transform import Rotation
 
 from quicksplat_ns.errors import QuickSplatError
 from quicksplat_ns.readers import CaptureDataManager, load_capture, load_held_out
+from quicksplat_ns.readers.images import read_mask
 
 LENS = {"fl_x": 60.0, "fl_y": 62.0, "cx": 33.0, "cy": 22.0, "w": 64, "h": 48}
 HEIGHT = 3.0  # of the plane, which the cameras look up at
@@ -196,6 +197,37 @@ def test_depth_on_some_frames_at_any_resolution_lies_on_the_plane(tmp_path, lens
     points = capture.input_to_world.inverse().apply(maps.cameras.unproject(maps.depth))
     error = (points[maps.confidence > 0][:, 2] - HEIGHT).abs().mean()
     assert error < (0.01 if "k1" in lens else 0.004)  # undistortion takes the nearest pixel
+
+
+def palette_with_white_first(counts):
+    image = Image.fromarray(np.uint8(~counts)).convert("P")
+    image.putpalette([255, 255, 255, 0, 0, 0])
+    return image
+
+
+@pytest.mark.parametrize(
+    ("name", "encode"),
+    [
+        ("bits.png", Image.fromarray),
+        ("ones.png", lambda counts: Image.fromarray(np.uint8(counts))),
+        ("16-bit.png", lambda counts: Image.fromarray(counts * np.uint16(256))),
+        ("blue.png", lambda counts: Image.fromarray(counts[..., None] * np.uint8([0, 0, 1]))),
+        ("alpha.png", lambda c: Image.fromarray(np.dstack([c | True, c]) * np.uint8(255))),
+        ("palette.png", palette_with_white_first),
+        ("ringing.jpg", lambda counts: Image.fromarray(counts * np.uint8(255))),
+    ],
+)
+def test_a_mask_counts_what_looks_lit(tmp_path, name, encode):
+    counts = np.hypot(*np.ogrid[-24:24, -32:32]) > 13
+    encode(counts).save(tmp_path / name)
+    np.testing.assert_array_equal(read_mask(tmp_path / name, (64, 48)), counts)
+
+
+def test_a_fisheye_as_instant_ngp_marks_it(tmp_path):
+    write_capture(tmp_path, lens=LENS | {"camera_model": "OPENCV_FISHEYE"}, is_fisheye=True)
+    path = tmp_path / "transforms.json"
+    path.write_text(path.read_text().replace('"OPENCV_FISHEYE"', "null"))
+    assert_is_the_capture(load_capture(tmp_path))
 
 
 def test_masks_on_some_frames_hide_photo_and_depth(tmp_path):

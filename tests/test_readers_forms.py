@@ -73,6 +73,30 @@ def test_the_frame_is_that_of_the_poses(tmp_path, to_input, extra):
     assert_is_the_room(load_capture(tmp_path), to_input)
 
 
+def test_georeferenced_points_keep_their_digits_or_are_left_out(tmp_path):
+    """A text file may call them floats and give them whole. `ns-process-data` rounds them."""
+    saved_as_colmap(tmp_path, "colmap/sparse/0", shift=GEOREFERENCED[:3, 3])
+    colmap_to_json(tmp_path / "colmap/sparse/0", tmp_path)
+    manager, to_input = manager_of(tmp_path), Z_UP @ GEOREFERENCED
+    assert "sparse_pc.ply, which float32 has rounded" in manager.summary()
+    assert len(manager.capture().points) == 0
+
+    path, (positions, colours) = tmp_path / "sparse_pc.ply", points()
+    write_ply(path, positions @ to_input[:3, :3].T + to_input[:3, 3], colours, text=True)
+    path.write_text(path.read_text().replace("double", "float"))
+    assert_is_the_room(load_capture(tmp_path), to_input)
+
+
+@pytest.mark.parametrize("text", [False, True])
+def test_a_ply_with_accents_in_a_comment_and_a_header_from_windows(tmp_path, text):
+    path = saved(tmp_path) / "sparse_pc.ply"
+    write_ply(path, *points(), text=text)
+    header, end, body = path.read_bytes().partition(b"end_header\n")
+    header = header.replace(b"element", "comment C:\\Séjour\nelement".encode("cp1252"))
+    path.write_bytes((header + end).replace(b"\n", b" \r\n") + body)
+    assert_is_the_room(load_capture(tmp_path))
+
+
 def test_a_scale_in_the_rotations_and_three_rows_change_nothing(tmp_path):
     with edited(saved(tmp_path)) as meta:
         for frame in meta["frames"]:
@@ -173,7 +197,7 @@ def test_a_parsers_options_choose_photos_and_leave_the_frame_alone(tmp_path, par
 @pytest.mark.parametrize("extension", [".bin", ".txt"])
 @pytest.mark.parametrize("model", ["sparse/0", "sparse", "colmap/sparse/0"])
 def test_a_bare_colmap_folder(tmp_path, model, extension):
-    saved_as_colmap(tmp_path, model, extension, names=lambda index: f"my room {index}.PNG")
+    saved_as_colmap(tmp_path, model, extension, names="my room {}.PNG".format)
     assert_is_the_room(load_capture(tmp_path))
 
 
@@ -397,6 +421,8 @@ def test_a_larger_colmap_model_is_pointed_out(tmp_path, processed):
     models = saved_as_colmap(tmp_path, "colmap/sparse/0", count=4) / "colmap/sparse"
     write_model(models / "1", ".bin", count=3)
     write_model(models / "2", ".txt")
+    write_model(models / "3", ".bin")
+    (models / "3/images.bin").write_bytes(b"")
     if processed:
         colmap_to_json(models / "0", tmp_path)
     summary = manager_of(tmp_path).summary()

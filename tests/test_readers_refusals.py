@@ -62,6 +62,7 @@ def cut_text_ply(path):
         (THIRD, lambda path: path.write_text(""), f"Cannot read .*{THIRD}"),
         (THIRD, Image.new("RGB", (40, 30)).save, f"{THIRD} is 40x30, but its camera is 80x60. Use"),
         (THIRD, Image.new("RGB", (60, 80)).save, f"{THIRD} is 60x80, but its camera is 80x60. Use"),
+        (THIRD, lambda path: Image.new("F", (80, 60)).save(path, "TIFF"), f"{THIRD}: .* floats"),
         ("sparse_pc.ply", Path.unlink, "sparse_pc.ply is missing. Put it back"),
         ("sparse_pc.ply", cut_short, "Cannot read .*sparse_pc.ply"),
         ("sparse_pc.ply", cut_text_ply, "Cannot read .*sparse_pc.ply: it ends after"),
@@ -91,6 +92,7 @@ def test_a_cut_off_colmap_model(tmp_path, name):
         ({"transform_matrix": [1] * 16}, f"{THIRD} .* four rows"),
         ({"fl_x": 0}, f"{THIRD} .* lengths in pixels"),
         ({"k1": np.nan}, f"{THIRD} .* finite"),
+        ({"distortion_params": [0] * 4}, f"{THIRD} .* must be k1, k2, k3, k4, p1, p2"),
         ({"k4": 9, "k6": 900}, f"distortion of .*{THIRD} is too strong"),
         ({"camera_model": "EQUIRECTANGULAR"}, f"{THIRD} .* --camera-type equirectangular"),
         ({"depth_file_path": "depth.png"}, "depth.png is missing"),
@@ -103,6 +105,27 @@ def test_a_bad_frame(tmp_path, change, message):
     with edited(saved(tmp_path)) as meta:
         meta["frames"][2] |= change
     assert_refused(tmp_path, message)
+
+
+@pytest.mark.parametrize(
+    ("key", "image", "message"),
+    [
+        ("mask_path", Image.new("L", (30, 40), 255), "extra.png is 30x40, which is not the shape"),
+        ("mask_path", Image.new("L", (40, 30)), "hide every pixel. Make white what counts"),
+        ("depth_file_path", Image.new("I;16", (30, 40)), "extra.png is 30x40, which is not the"),
+        ("depth_file_path", Image.new("P", (40, 30)), "extra.png is not a depth map"),
+    ],
+)
+def test_a_mask_or_depth_map_that_cannot_be_meant(tmp_path, key, image, message):
+    image.save(tmp_path / "extra.png")
+    with edited(saved(tmp_path)) as meta:
+        meta["frames"] = [frame | {key: "extra.png"} for frame in meta["frames"]]
+    assert_refused(tmp_path, message)
+
+
+def test_points_in_another_unit(tmp_path):
+    write_ply(saved(tmp_path) / "sparse_pc.ply", 1000 * (points()[0] - poses()[4, :3, 3]))
+    assert_refused(tmp_path, "lie about 1,000 times as far .* or leave them out")
 
 
 def test_equirectangular_cameras(tmp_path):

@@ -3,9 +3,11 @@
 Nerfstudio's readers make several objects a point, which takes minutes and gigabytes for millions.
 """
 
+import io
 import struct
 import warnings
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
@@ -18,23 +20,29 @@ from quicksplat_ns.readers.listing import Cloud, reading
 KEPT_POINTS = 1_000_000
 STRAY = 20  # times as far from the cameras' middle as most points, and all cameras, are
 GREY = 128
-COLOURS = ["red", "green", "blue"]
+MOST_HEADER_LINES = 10_000
+AXES, COLOURS = ["x", "y", "z"], ["red", "green", "blue"]
+ROUNDED = 0.003  # of the cameras' extent: about a centimetre in a room
 COLMAP_POINT = struct.Struct("<8x3d3B8xQ")  # id, position, colour, error, length of its track
 
 
 def read_ply(path: Path) -> Cloud:
     with reading(path):
         with path.open("rb") as file:
-            header = PlyData._parse_header(file)
+            header = _ply_header(file)
             element = header["vertex"]
             require_few_points(element.count, path)
-            if header.text and header.elements[0] is element:
-                vertices = _table(file, dtype=element.dtype(), max_rows=element.count, ndmin=1)
-            else:
+            layout = element.dtype(header.byte_order)
+            if header.elements[0] is not element or layout.hasobject:  # slow, and rare
                 vertices = PlyData.read(path)["vertex"].data
+            elif header.text:  # a `float` may be written with more digits than float32 has
+                layout = [(n, "f8" if n in AXES else layout[n]) for n in layout.names]
+                vertices = _table(file, dtype=layout, max_rows=element.count, ndmin=1)
+            else:
+                vertices = np.fromfile(file, layout, element.count)
         _require_whole(len(vertices), element.count)
         vertices = vertices[:: _stride(element.count)]
-        positions = np.stack([vertices[axis] for axis in "xyz"], axis=1).astype(np.float64)
+        positions = np.stack([vertices[axis] for axis in AXES], axis=1).astype(np.float64)
         colours = np.full(positions.shape, GREY)
         if "red" in element:
             colours = np.stack([vertices[name] for name in COLOURS], axis=1)
@@ -60,6 +68,26 @@ def without_strays(cloud: Cloud, centres: np.ndarray) -> Cloud:
     if keep.any():
         keep &= distances <= STRAY * max(np.median(distances[keep]), np.abs(centres - middle).max())
     return replace(cloud, positions=cloud.positions[keep], colours=cloud.colours[keep])
+
+
+def is_rounded(cloud: Cloud, centres: np.ndarray) -> bool:
+    """Whether float32 has ruined georeferenced points, as it does in `ns-process-data`."""
+    sample = cloud.positions[:1000]
+    step = np.spacing(np.abs(centres).max().astype(np.float32))
+    coarse = step > ROUNDED * np.ptp(centres, axis=0).max()
+    axis = np.abs(centres[0]).argmax()
+    return bool(coarse and len(sample) and (sample[:, axis] == np.float32(sample[:, axis])).all())
+
+
+def _ply_header(file: IO[bytes]) -> PlyData:
+    """Without its comments, which hold names in any encoding, where plyfile wants ASCII."""
+    lines = []
+    for line in islice(file, MOST_HEADER_LINES):
+        if not line.startswith((b"comment", b"obj_info")):
+            lines.append(line.strip() + b"\n")
+        if line.startswith(b"end_header"):
+            break
+    return PlyData._parse_header(io.BytesIO(b"".join(lines)))
 
 
 def _binary_points(path: Path) -> tuple[np.ndarray, int]:

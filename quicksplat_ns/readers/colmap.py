@@ -1,7 +1,11 @@
 """Lists a COLMAP model, with Nerfstudio's readers and its split."""
 
+import os
 import struct
 from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
@@ -27,6 +31,8 @@ from quicksplat_ns.readers.listing import (
 
 Z_UP = np.array([[1.0, 0, 0], [0, 0, 1], [0, -1, 0]])  # Nerfstudio's guess: COLMAP's y points down
 FULL_OPENCV = ("fl_x", "fl_y", "cx", "cy", "k1", "k2", "p1", "p2", "k3", "k4", "k5", "k6")
+COUNT, BINARY_IMAGE = struct.Struct("<Q"), struct.Struct("<I7dI")  # id, pose, camera
+POINT_2D_BYTES = 24
 
 
 def model_file(folder: Path, stem: str) -> Path:
@@ -71,8 +77,10 @@ def points_of(folder: Path) -> Cloud:
 def larger_models(folder: Path, photos: int) -> tuple[str, ...]:
     """COLMAP numbers the parts of a capture that it could not join, and not by their size."""
     others = [path for path in sorted(folder.parent.glob("[0-9]*")) if path != folder]
-    files = [model_file(other, "images") for other in others if folder.name.isdigit()]
-    counts = {file.parent: _count_images(file) for file in files if file.exists()}
+    counts = {}
+    for other in others if folder.name.isdigit() else ():
+        with suppress(QuickSplatError):  # a broken model does no harm unless it is chosen
+            counts[other] = _count_images(model_file(other, "images"))
     return tuple(
         f"a larger COLMAP model, of {count:,} photos: to use it, end the command with "
         f"`colmap --colmap-path {other}`"
@@ -105,9 +113,7 @@ def _lens(camera: stock.Camera, path: Path) -> Frame:
 def _images(path: Path) -> list[stock.Image]:
     require_few_photos(_count_images(path), path)
     with reading(path):
-        images = (
-            _text_images(path) if path.suffix == ".txt" else stock.read_images_binary(path).values()
-        )
+        images = _text_images(path) if path.suffix == ".txt" else _binary_images(path)
         return sorted(images, key=lambda image: image.id)
 
 
@@ -116,7 +122,19 @@ def _count_images(path: Path) -> int:
         if path.suffix == ".txt":
             return sum(1 for _ in _text_images(path))
         with path.open("rb") as file:
-            return int(struct.unpack("<Q", file.read(8))[0])
+            return int(COUNT.unpack(file.read(COUNT.size))[0])
+
+
+def _binary_images(path: Path) -> Iterator[stock.Image]:
+    """Skips the 2D points, on which the stock reader spends a minute for thousands of photos."""
+    with path.open("rb") as file:
+        for _ in range(*COUNT.unpack(file.read(COUNT.size))):
+            number, *pose, camera = BINARY_IMAGE.unpack(file.read(BINARY_IMAGE.size))
+            name = b"".join(takewhile(b"\0".__ne__, iter(partial(file.read, 1), b""))).decode()
+            file.seek(POINT_2D_BYTES * COUNT.unpack(file.read(COUNT.size))[0], os.SEEK_CUR)
+            yield stock.Image(number, np.array(pose[:4]), np.array(pose[4:]), camera, name, (), ())
+        if file.tell() > path.stat().st_size:
+            raise EOFError("it is cut short")
 
 
 def _text_images(path: Path) -> Iterator[stock.Image]:

@@ -100,6 +100,10 @@ class CaptureDataManager(FullImageDatamanager):
         if announce:
             print(self.summary(), flush=True)
         views = self.training_views()
+        if views.masks is not None and not views.masks.any():
+            raise QuickSplatError(
+                f"The masks of {self.get_datapath()} hide every pixel. Make white what counts."
+            )
         metadata = self.train_dataparser_outputs.metadata
         positions = self.parser_to_world.apply(metadata.get("points3D_xyz", torch.empty(0, 3)))
         colours = metadata.get("points3D_rgb", torch.empty(0, 3)) / 255

@@ -1,5 +1,6 @@
 """One split's photos, masks and depth, undistorted and at the working size."""
 
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -72,27 +73,35 @@ class PinholeDataset(InputDataset):
             photos[index, :height, :width] = data["image"]
             masks[index, :height, :width] = data["mask"][..., 0] if "mask" in data else True
 
-        with ThreadPoolExecutor(DECODING_THREADS) as pool:
-            list(pool.map(paste, range(len(chosen))))  # the first fault cancels the rest
+        _in_parallel(paste, len(chosen))
         return Views(cameras, photos, None if masks.all() else masks)
 
     def depth_maps(self, views: Views) -> DepthMaps | None:
-        """The user's depth in the input's unit, no finer than its files, without masked pixels."""
+        """The user's depth in the input's unit, as fine as the first map, less masked pixels."""
         paths = self.metadata.get("depth_filenames")
         if not any(paths or ()):
             return None
         cameras = views.cameras
-        canvas = np.zeros((len(self), cameras.height, cameras.width), np.float32)
-        fineness = 0.0
-        for index, (path, lens) in enumerate(zip(paths, self.lenses, strict=True)):
-            if path is not None:
-                depth = read_depth(path)
-                fineness = min(1.0, max(fineness, depth.shape[1] / lens.size[0]))
-                depth = lens.straighten(resize_depth(depth, lens.size), cv2.INTER_NEAREST)
-                canvas[index, : depth.shape[0], : depth.shape[1]] = depth
-        if views.masks is not None:
-            canvas *= views.masks.numpy()
+        path, lens = next(pair for pair in zip(paths, self.lenses, strict=True) if pair[0])
+        fineness = min(1.0, read_depth(path, lens.size).shape[1] / lens.size[0])
         size = round(cameras.width * fineness), round(cameras.height * fineness)
-        maps = torch.from_numpy(np.stack([resize_depth(depth, size) for depth in canvas]))
-        unit = self.metadata["depth_unit_scale_factor"]
-        return DepthMaps.certain(cameras.resized(*size), maps * unit)
+        maps = np.zeros((len(self), size[1], size[0]), np.float32)
+
+        def paste(index: int) -> None:
+            path, lens = paths[index], self.lenses[index]
+            if path is None:
+                return
+            depth = resize_depth(read_depth(path, lens.size), lens.size)
+            canvas = np.zeros((cameras.height, cameras.width), np.float32)
+            canvas[: lens.size[1], : lens.size[0]] = lens.straighten(depth, cv2.INTER_NEAREST)
+            if views.masks is not None:
+                canvas *= views.masks[index].numpy()
+            maps[index] = resize_depth(canvas, size) * self.metadata["depth_unit_scale_factor"]
+
+        _in_parallel(paste, len(self))
+        return DepthMaps.certain(cameras.resized(*size), torch.from_numpy(maps))
+
+
+def _in_parallel(job: Callable[[int], None], count: int) -> None:
+    with ThreadPoolExecutor(DECODING_THREADS) as pool:
+        list(pool.map(job, range(count)))  # the first fault cancels the rest

@@ -79,6 +79,8 @@ def _lens(frame: Frame) -> Frame:
     terms = [
         float(x) for x in frame.get("distortion_params", [frame.get(k, 0) for k in DISTORTION])
     ]
+    if len(terms) != len(DISTORTION):
+        raise ValueError(f"distortion_params must be {', '.join(DISTORTION)}, in that order")
     k1, k2, k3, k4, p1, p2 = terms
     k5, k6 = float(frame.get("k5", 0)), float(frame.get("k6", 0))
     if not np.isfinite([*intrinsics, *terms, k5, k6]).all() or min(fx, fy, width, height) < 2:

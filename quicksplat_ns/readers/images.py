@@ -18,6 +18,7 @@ TURNS = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+MOST_STRETCH = 1.15  # of a mask or depth map over its photo. Cropped borders stay below it.
 Image.MAX_IMAGE_PIXELS = MOST_PIXELS  # Pillow's own limit is below that of some phones
 
 
@@ -39,8 +40,10 @@ def read_photo(path: Path, expected: Size, size: Size) -> tuple[np.ndarray, np.n
         image: Image.Image = file
         if image.mode.startswith("I"):  # 16-bit grey, which Pillow would clip
             image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+        elif image.mode == "F":
+            raise ValueError("its pixels are floats, where 8 or 16 bits belong")
         opaque = None
-        if "A" in image.mode or "transparency" in image.info:
+        if image.has_transparency_data:
             image = image.convert("RGBA")
             opaque = Image.fromarray(_shrink_mask(np.asarray(image)[..., 3] > 127, size))
         image = image.convert("RGB").resize(size, Image.Resampling.LANCZOS, drafted and drafted[1])
@@ -52,28 +55,45 @@ def read_photo(path: Path, expected: Size, size: Size) -> tuple[np.ndarray, np.n
 
 
 def read_mask(path: Path, size: Size) -> np.ndarray:
-    """Which pixels count [H, W]: those that are not zero in the file, at any resolution."""
+    """Which pixels count [H, W]: those neither black nor transparent, at any resolution."""
     with reading(path), Image.open(path) as image:
-        values = np.asarray(image if len(image.getbands()) == 1 else image.convert("L"))
-    return _shrink_mask(values != 0, size)
+        _require_shape(path, image.size, size)
+        black = 127 if image.format == "JPEG" else 0  # its edges ring
+        if image.mode in ("1", "L") and not image.has_transparency_data:
+            counts = np.asarray(image) > black
+        else:
+            values = np.asarray(image.convert("RGBA"))
+            counts = (values[..., :3] > black).any(axis=-1) & (values[..., 3] > 127)
+    return _shrink_mask(counts, size)
 
 
-def read_depth(path: Path) -> np.ndarray:
-    """Depth [H, W] in float32, in the file's own size and unit; 0 where it is unknown."""
+def read_depth(path: Path, size: Size) -> np.ndarray:
+    """Depth [H, W] of a photo of that shape, in the file's size and unit; 0 where it is unknown."""
     with reading(path):
         if path.suffix.lower() == ".npy":
             depth = np.load(path).squeeze().astype(np.float32)
         else:
             with Image.open(path) as image:
-                depth = np.asarray(image).astype(np.float32)
-    if depth.ndim != 2:
-        raise QuickSplatError(f"{path} is not a depth map: it must have one channel.")
+                shown = image.convert("RGB") if image.mode == "P" else image  # a colour map
+                depth = np.asarray(shown).astype(np.float32)
+    if depth.ndim != 2 or not depth.size:
+        raise QuickSplatError(f"{path} is not a depth map: it must have one channel, of z-depth.")
+    _require_shape(path, (depth.shape[1], depth.shape[0]), size)
     return np.where(np.isfinite(depth) & (depth > 0), depth, np.float32(0))
 
 
 def resize_depth(depth: np.ndarray, size: Size) -> np.ndarray:
     """By the nearest pixel, since a blend of two depths lies on neither surface."""
     return np.array(Image.fromarray(depth).resize(size, Image.Resampling.NEAREST))
+
+
+def _require_shape(path: Path, found: Size, photo: Size) -> None:
+    stretch = found[0] / found[1] * photo[1] / photo[0]
+    if not 1 / MOST_STRETCH < stretch < MOST_STRETCH:
+        raise QuickSplatError(
+            f"{path} is {found[0]}x{found[1]}, which is not the shape of its photo's camera. "
+            "Turn or crop it as the photo was when its pose was found."
+        )
 
 
 def _shrink_mask(mask: np.ndarray, size: Size) -> np.ndarray:

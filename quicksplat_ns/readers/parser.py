@@ -16,10 +16,10 @@ from nerfstudio.utils.rich_utils import CONSOLE
 
 from quicksplat_ns.capture import Similarity
 from quicksplat_ns.errors import QuickSplatError
-from quicksplat_ns.readers.clouds import without_strays
+from quicksplat_ns.readers.clouds import is_rounded, without_strays
 from quicksplat_ns.readers.formats import list_capture
 from quicksplat_ns.readers.frames import checked_frames
-from quicksplat_ns.readers.listing import Frame, options_as, reading
+from quicksplat_ns.readers.listing import Cloud, Frame, options_as, reading
 
 OFF_CENTRE = 1000  # times the extent of the cameras
 
@@ -41,6 +41,11 @@ class CaptureParser(Nerfstudio):
         self.poses = np.array([frame["transform_matrix"] for frame in self.frames])
         centres = self.listing.input_to_listed.inverse().apply(torch.tensor(self.poses[:, :3, 3]))
         self.cloud = without_strays(self.listing.cloud, centres.numpy())
+        if is_rounded(self.cloud, centres.numpy()):
+            note = f"the points of {self.cloud.source}, which float32 has rounded: save doubles"
+            left_out = *self.listing.left_out, note
+            self.cloud = Cloud.empty()
+            self.listing = replace(self.listing, cloud=self.cloud, left_out=left_out)
 
     def _generate_dataparser_outputs(self, split: str = "train") -> DataparserOutputs:
         listing = self.listing

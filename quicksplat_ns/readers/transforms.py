@@ -76,6 +76,8 @@ def _read(path: Path) -> dict[str, Any]:
 def _frames(meta: Frame, given: list[Frame], files: Files, folders: dict[str, Path]) -> list[Frame]:
     """Each with the shared lens under its own, and those of its files that have a folder."""
     lens = {key: meta[key] for key in (*LENS_KEYS, *TERMS) if key in meta}
+    if meta.get("is_fisheye"):  # instant-ngp's way to say it
+        lens.setdefault("camera_model", "OPENCV_FISHEYE")
     frames = [lens | _stated(frame) for frame in given]
     for number, frame in enumerate(frames, start=1):
         if "file_path" not in frame:
