@@ -11,6 +11,7 @@ from torch import Tensor
 
 from quicksplat_ns.capture import DepthMaps, Points, Views
 from quicksplat_ns.capture.frames import FARTHEST
+from quicksplat_ns.evidence.reach import within_reach
 from quicksplat_ns.evidence.votes import ask
 from quicksplat_ns.sparse import Voxels, mean_by_row
 
@@ -86,7 +87,8 @@ class Evidence:
         for points, own in ((depths, rows[: len(depths)]), (tracked, rows[len(depths) :])):
             offsets = (points - centres[own]) * (2 / VOXEL)
             channels.append(mean_by_row(F.pad(offsets, (0, 1), value=1), own, len(voxels)))
-        return voxels, torch.cat(channels, dim=1)
+        keep = within_reach(centres, self.sure)
+        return voxels[keep], torch.cat(channels, dim=1)[keep]
 
     def _radius(self) -> Tensor:
         """No camera can make out anything farther than this from the origin."""
