@@ -70,10 +70,10 @@ class Ledger:
     def __init__(self, folder: Path, scenes: list[Path]) -> None:
         self.folder = Path(os.path.abspath(folder))
         self.path = self.folder / "summary.csv"
-        known = {entry.scene: entry for entry in self._read_notes()}
+        known = {os.path.realpath(entry.scene): entry for entry in self._read_notes()}
         self.taken = {path.name.casefold() for path in (self.path, *self.folder.glob("*"))}
-        given = dict.fromkeys(Path(os.path.realpath(scene)) for scene in scenes)
-        entries = [known.pop(scene, None) or self._new_entry(scene) for scene in given]
+        given = {os.path.realpath(scene): Path(os.path.abspath(scene)) for scene in scenes}
+        entries = [known.pop(real, None) or self._new_entry(given[real]) for real in given]
         earlier = [entry for entry in known.values() if entry.has_result]
         for entry in earlier:
             entry.show_result("earlier")

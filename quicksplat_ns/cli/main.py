@@ -29,7 +29,7 @@ class Demo:
 
 @dataclass
 class MeshScenes:
-    """Reconstruct many captures in one process. Finished ones are skipped, failed ones passed by."""
+    """Reconstruct many captures in one process, skipping finished ones and passing failures."""
 
     scenes: tyro.conf.Positional[list[Path]]
     """The captures. All their photos are used, unless a capture names its split."""
@@ -63,8 +63,9 @@ def main() -> None:
         },
         description=__doc__,
     )
-    # Importing Nerfstudio raises this, and the user can do nothing about it.
+    # Importing Nerfstudio raises these, and the user can do nothing about them.
     warnings.filterwarnings("ignore", "`torch.jit.script` is deprecated")
+    warnings.filterwarnings("ignore", category=FutureWarning, module="nerfstudio")
     with plain_failures():
         if isinstance(command, Demo):
             from quicksplat_ns.cli.demo import run_demo

@@ -10,7 +10,7 @@ SMOOTH, CRISPNESS, WEIGHT, DETAIL, DETAIL_WEIGHT, SUMS = 0, 3, 4, 5, 8, 9
 
 _BLOCK = 256  # texels that are culled together
 _SELECTIVITY = 6  # the power of a view's weight by which its detail counts
-_GRAZING = 0.1  # the cosine below which a view tells nothing
+_AVERTED, _GRAZING = -0.1, 0.01  # cosines: normals are rough, so views between them count a bit
 _STEEP = 0.3  # below this cosine, the slack along a ray grows no more
 _NEAREST = 0.5  # a view that is nearer than this is no better
 _FAINT = 1e-30  # keeps the detail's weight from vanishing in float32
@@ -88,9 +88,9 @@ def _add_block(
         facing = -(a * x + b * y + c * z) / lengths
         row, column = int(v), int(u)
         slack = (texels[i, 6] + z / fx) / max(facing, _STEEP)
-        if facing < _GRAZING or 0 < depth[row, column] < z - slack:
+        if facing < _AVERTED or 0 < depth[row, column] < z - slack:
             continue
-        weight = bands[row, column, WEIGHT] * facing / max(z, _NEAREST)
+        weight = bands[row, column, WEIGHT] * max(facing, _GRAZING) / max(z, _NEAREST)
         if weight > 0:
             _add(bands, u, v, weight, sums, i)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -18,7 +19,7 @@ from nerfstudio.pipelines.base_pipeline import Pipeline
 from scipy.spatial import KDTree
 from torch import Tensor
 
-from quicksplat_ns.capture import Cameras, DepthMaps, Similarity, Views, frames
+from quicksplat_ns.capture import Cameras, DepthMaps, Points, Similarity, Views, frames
 from quicksplat_ns.errors import QuickSplatError
 from quicksplat_ns.plugin.configs import QuickSplatTrainerConfig
 from quicksplat_ns.plugin.model import QuickSplatModel
@@ -28,6 +29,9 @@ from quicksplat_ns.readers.cameras import from_nerfstudio, to_nerfstudio
 from quicksplat_ns.readers.dataset import PinholeDataset
 from quicksplat_ns.render import render_depth
 from quicksplat_ns.scene import Scene
+from quicksplat_ns.stereo.groups import AT_ONCE
+from quicksplat_ns.stereo.scale import ENOUGH_POINTS
+from quicksplat_ns.stereo.sparse_depth import nearest_points
 
 SOLID = 0.5  # the accumulation from which a pixel's depth is a surface
 
@@ -127,11 +131,22 @@ def _of_another_method(pipeline: Pipeline) -> Run:
     depth = _render_depth(model, probes)
     if not depth.any():
         raise QuickSplatError("The run renders no surface in its training views.")
-    sized = frames.sized(cameras, frames.TYPICAL_DEPTH / float(depth[depth > 0].median()))
+    typical = min(float(depth[depth > 0].median()), _depth_of_points(manager, cameras))
+    sized = frames.sized(cameras, frames.TYPICAL_DEPTH / typical)
     to_working = frames.levelled(DepthMaps.certain(probes, depth).moved(sized)) @ sized
     return Run(
         model, manager, cameras.moved(to_working), to_working @ manager.input_to_parser, None
     )
+
+
+def _depth_of_points(manager: CaptureDataManager, cameras: Cameras) -> float:
+    """Our own runs take their unit from this, and the same unit gives the same voxels."""
+    positions = manager.train_dataparser_outputs.metadata.get("points3D_xyz", ())
+    if len(positions) < ENOUGH_POINTS:
+        return math.inf
+    some = cameras[cameras.spread(AT_ONCE)].to("cpu")
+    nearness = nearest_points(some, Points(positions, positions))
+    return 1 / float(nearness[nearness > 0].median()) if nearness.any() else math.inf
 
 
 @torch.no_grad()
