@@ -3,6 +3,7 @@
 Each leans on version 1.1.5, and each has a test.
 """
 
+import asyncio
 import gc
 import sys
 import tarfile
@@ -91,6 +92,24 @@ def icons_read_once() -> Iterator[None]:
         kept_open = SimpleNamespace(open=lambda _: nullcontext(icons))
         with patch.object(_icons, "tarfile", kept_open):
             yield
+
+
+@cache
+def let_senders_take_turns() -> None:
+    """Keeps a page connected while a mesh is sent to it.
+
+    Viser writes to a socket from two tasks. Recent websockets lets only one wait for room.
+    """
+    from websockets.legacy.protocol import WebSocketCommonProtocol
+
+    connection: Any = WebSocketCommonProtocol
+    drain = connection.drain
+
+    async def drain_in_turn(self: Any) -> None:
+        async with vars(self).setdefault("turn_to_drain", asyncio.Lock()):
+            await drain(self)
+
+    connection.drain = drain_in_turn
 
 
 @cache

@@ -1,5 +1,6 @@
 """The page's ways to take results away."""
 
+import json
 import shlex
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -9,6 +10,15 @@ from nerfstudio.viewer.viewer import Viewer
 from viser import ClientHandle
 
 from quicksplat_ns.mesh import Mesh, write_mesh
+
+# A command wraps, where Markdown's code would widen the panel. One click selects all of it.
+BLOCK = {
+    "font": "12px monospace",
+    "whiteSpace": "pre-wrap",
+    "overflowWrap": "anywhere",
+    "userSelect": "all",
+    "margin": "0.5em 0",
+}
 
 
 class Exports:
@@ -26,21 +36,21 @@ class Exports:
             f"The disks, for **splat viewers**.\n\n{self._command('gaussian-splat')}"
         )
 
-    def level_command(self, metres_per_unit: float) -> str:
-        options = "--frame level", f"--metres-per-unit {metres_per_unit:.6g}"
+    def level_command(self, length: float, metres: float) -> str:
+        options = "--frame level", f"--ruler-length {length:.6g} --true-length {metres:g}"
         return f"For a level mesh in metres:\n\n{self._command('quicksplat-mesh', *options)}"
 
     def _command(self, exporter: str, *options: str) -> str:
         crop = get_crop_string(self.panel.crop_obb, self.panel.crop_viewport)
-        lines = [f"ns-export {exporter}", *options, crop, "--output-dir exports"]
-        lines.append(shlex.join(["--load-config", str(self.config)]))
-        return _as_block(" \\\n  ".join(filter(None, lines)))
+        load = shlex.join(["--load-config", str(self.config)])
+        words = "ns-export", exporter, load, "--output-dir exports", *options, crop
+        return _as_block(" ".join(filter(None, words)))
 
 
 def _as_block(text: str) -> str:
-    """Markdown that shows it as it is. The page runs its Markdown, and paths are the user's."""
-    fence = "`" * (3 + text.count("`"))
-    return f"{fence}\n{text}\n{fence}"
+    """The page's Markdown is MDX, which it runs. In a string there, a user's path stays text."""
+    string = json.dumps(text).replace("!", r"\u0021")  # viser looks for ![images]() even in it
+    return f"<div style={{{json.dumps(BLOCK)}}}>{{{string}}}</div>"
 
 
 def download(mesh: Mesh, client: ClientHandle) -> None:

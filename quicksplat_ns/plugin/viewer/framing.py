@@ -9,7 +9,7 @@ from quicksplat_ns.scene import Scene
 STEP_AHEAD = 0.05  # in the parser's unit: past the thumbnail of that photo
 STRAYS = 0.02  # the share of disks that may lie beyond each side of the room
 SAMPLES = 100_000
-ABOVE = 0.0, -0.3, 0.75  # from the room's middle, in lengths of the room
+ABOVE = 0.0, -0.25, 0.6  # from the room's middle, in lengths of the room
 
 
 def from_photo(cameras: ParserCameras) -> Tensor:

@@ -20,7 +20,7 @@ from viser import ClientHandle, GuiEvent, ScenePointerEvent, ViserServer
 from quicksplat_ns.errors import QuickSplatError
 from quicksplat_ns.plugin.console import CONSOLE
 from quicksplat_ns.plugin.outputs import Look
-from quicksplat_ns.plugin.patches import LOOPBACK
+from quicksplat_ns.plugin.patches import LOOPBACK, let_senders_take_turns
 from quicksplat_ns.plugin.viewer import stock_panel
 from quicksplat_ns.plugin.viewer.exports import Exports, download
 from quicksplat_ns.plugin.viewer.framing import ceiling_cut, from_above, from_photo
@@ -37,6 +37,7 @@ class Page(ViewerControl):
 
     def _setup(self, viewer: Viewer) -> None:
         super()._setup(viewer)
+        let_senders_take_turns()
         self.model, self.panel = viewer.pipeline.model, viewer.control_panel
         self.lock = viewer.train_lock
         saved = None if viewer.trainer else viewer.log_filename.with_name("mesh.ply")
@@ -45,6 +46,8 @@ class Page(ViewerControl):
         self.shown: object = None  # the controls' values when the shapes were last sent
 
         self._add_controls()
+        if viewer.trainer is None:
+            viewer.pause_train.visible = False
         self.model.look = self._look
         if self.model.device.type == "cuda":
             stock_panel.set_width(viewer, GPU_WIDTH)

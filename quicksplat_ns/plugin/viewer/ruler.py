@@ -1,6 +1,7 @@
 """Measures between two points that the user clicks on."""
 
 from collections.abc import Callable
+from functools import partial
 
 import torch
 import trimesh
@@ -10,10 +11,9 @@ from viser import GuiEvent, SceneNodeHandle, ScenePointerEvent, ViserServer
 from quicksplat_ns.plugin.viewer.exports import Exports
 from quicksplat_ns.plugin.viewer.shapes import Shapes
 
-ENDS = "Start", "End"
+ENDS = "start", "end"
 RADIUS = 0.012  # of the rod, in the working unit
 COLOUR = 255, 211, 105
-UNUSED = "Press Start or End, then click on a surface."
 
 
 class Ruler:
@@ -32,30 +32,33 @@ class Ruler:
         self.length = 0.0  # in the input's units
         self.nodes: list[SceneNodeHandle] = []
 
-        server.gui.add_button_group("Place", (*ENDS, "Clear")).on_click(self._press)
-        self.reading = server.gui.add_markdown(UNUSED)
+        for name in ENDS:
+            server.gui.add_button(f"Place the {name}").on_click(partial(self._place, name))
+        server.gui.add_button("Clear", color="gray").on_click(lambda _: self._clear())
+        self.reading = server.gui.add_markdown("")
         hint = "What that length really is. It gives the command for a level mesh in metres."
         self.metres = server.gui.add_number("In metres", 0.0, min=0.0, step=0.001, hint=hint)
         self.metres.on_update(lambda _: self.show_command())
         self.command = server.gui.add_markdown("")
 
-    def _press(self, event: GuiEvent) -> None:
-        name, page = event.target.value, event.client.scene
-        if name not in ENDS:
-            self.ends.clear()
-            self._redraw()
-            return
-        self.reading.content = f"Click on the {name.lower()}."
+    def _place(self, name: str, event: GuiEvent) -> None:
+        page = event.client.scene
 
         # The camera cannot be moved while a page takes clicks, so it takes one at a time.
         @page.on_pointer_event("click")
         def _(click: ScenePointerEvent) -> None:
             page.remove_pointer_callback()
             if (point := self.pick(click)) is None:
-                self.reading.content = f"There is no surface there. {UNUSED}"
+                self.reading.content = f"There is no surface there. Place the {name} again."
             else:
                 self.ends[name] = point
                 self._redraw()
+
+        self.reading.content = f"Click on the {name}."
+
+    def _clear(self) -> None:
+        self.ends.clear()
+        self._redraw()
 
     def _redraw(self) -> None:
         while self.nodes:
@@ -78,10 +81,10 @@ class Ruler:
                 page.add_label("/ruler_length", f"{self.length:.4g}", position=(start + end) / 2),
             ]
         reading = f"Length: **{self.length:.4g}** in the input's units"
-        self.reading.content = reading if self.length > 0 else UNUSED
+        self.reading.content = reading if self.length > 0 else ""
         self.show_command()
 
     def show_command(self) -> None:
         metres, length = self.metres.value, self.length
         known = metres > 0 and length > 0
-        self.command.content = self.exports.level_command(metres / length) if known else ""
+        self.command.content = self.exports.level_command(length, metres) if known else ""

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 DISKS, MESH, VOXELS, POINTS = KINDS = "disks", "mesh", "voxels", "input points"
 PARSER_TO_PAGE = Similarity.of(scale=VISER_NERFSTUDIO_SCALE_RATIO)
 MOST_TRIANGLES, MOST_POINTS = 5_000_000, 1_000_000  # that a browser is sent
-POINT_SIZE = 0.02  # in the working unit
+POINT_SIZE = 0.03  # in the working unit
 COLOURS = {MESH: (200, 200, 200), VOXELS: (110, 170, 225)}
 
 
