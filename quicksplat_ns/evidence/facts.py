@@ -13,7 +13,7 @@ from quicksplat_ns.capture import DepthMaps, Points, Views
 from quicksplat_ns.capture.frames import FARTHEST
 from quicksplat_ns.evidence.reach import within_reach
 from quicksplat_ns.evidence.votes import ask
-from quicksplat_ns.sparse import Voxels, mean_by_row
+from quicksplat_ns.sparse import Voxels
 
 VOXEL = 0.04  # the spacing of the finest grid
 FACTS = 34  # channels of `Evidence.facts`
@@ -24,6 +24,7 @@ SURE = 0.5  # the confidence above which a depth can be believed with no further
 _SEED_CONFIDENCE = 0.3
 _SEED_GRID = 160  # depths along a map's longer edge that become seeds
 _ENOUGH_VIEWS = 32  # counts saturate here, so that 1,000 photos look like 100
+_POINTS_AT_ONCE, _MAPS_AT_ONCE = 2**20, 128
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,9 @@ class Evidence:
         They tell free space from unseen space, where the nearest surface lies, and whether the
         photos agree there. Each channel is of order 1.
         """
+        return torch.cat([self._facts(some, spacing) for some in points.split(_POINTS_AT_ONCE)])
+
+    def _facts(self, points: Tensor, spacing: float) -> Tensor:
         wide = ask(points, self.fine, 4 * spacing, self.views.photos)
         votes = ask(points, self.sure, 1.5 * spacing), wide, ask(points, self.coarse, 2.5 * spacing)
         sums = torch.stack(
@@ -79,15 +83,20 @@ class Evidence:
     @cached_property
     def seeds(self) -> tuple[Voxels, Tensor]:
         """The voxels in which anything was measured, and what is known of each: [N, SEED_FACTS]."""
-        depths = torch.cat([_measured_points(self.fine), _measured_points(self.coarse)])
-        tracked = self.points.positions[self.points.positions.norm(dim=1) < self._radius()]
-        voxels, rows = Voxels.around(torch.cat([depths, tracked]), VOXEL)
-        centres = voxels.centres(VOXEL)
+        measured = [
+            _pooled(_measured_points(maps[first : first + _MAPS_AT_ONCE]))
+            for maps in (self.fine, self.coarse)
+            for first in range(0, len(maps), _MAPS_AT_ONCE)
+        ]
+        tracked = _pooled(self.points.positions[self.points.positions.norm(dim=1) < self._radius()])
+        voxels = Voxels(torch.cat([cells.keys for cells, _ in (*measured, tracked)]).unique())
         channels = [self.describe(voxels, 1)]
-        for points, own in ((depths, rows[: len(depths)]), (tracked, rows[len(depths) :])):
-            offsets = (points - centres[own]) * (2 / VOXEL)
-            channels.append(mean_by_row(F.pad(offsets, (0, 1), value=1), own, len(voxels)))
-        keep = within_reach(centres, self.sure)
+        for parts in (measured, [tracked]):
+            total = channels[0].new_zeros(len(voxels), 4)
+            for cells, sums in parts:
+                total.index_add_(0, voxels.rows_of(cells), sums)
+            channels.append(total / total[:, 3:].clamp(min=1))
+        keep = within_reach(voxels.centres(VOXEL), self.sure)
         return voxels[keep], torch.cat(channels, dim=1)[keep]
 
     def _radius(self) -> Tensor:
@@ -99,3 +108,11 @@ def _measured_points(maps: DepthMaps) -> Tensor:
     maps = maps.thinned(_SEED_GRID)
     keep = (maps.confidence > _SEED_CONFIDENCE) & (maps.depth < FARTHEST)
     return maps.cameras.unproject(maps.depth)[keep]
+
+
+def _pooled(points: Tensor) -> tuple[Voxels, Tensor]:
+    """The voxels of points, with the sums [N, 4] of their offsets, in -1..1, and their number."""
+    voxels, rows = Voxels.around(points, VOXEL)
+    offsets = (points - voxels.centres(VOXEL)[rows]) * (2 / VOXEL)
+    sums = points.new_zeros(len(voxels), 4)
+    return voxels, sums.index_add_(0, rows, F.pad(offsets, (0, 1), value=1))
