@@ -3,6 +3,7 @@ from itertools import product
 import pytest
 import torch
 
+from quicksplat_ns import backend
 from quicksplat_ns.sparse import Voxels, mean_by_row
 from quicksplat_ns.sparse.convolution import Wiring, convolve
 from quicksplat_ns.sparse.unet import DenseBottleneck, Encoder, GenerativeDecoder, Level, likeliest
@@ -60,6 +61,9 @@ def test_convolution_equals_the_dense_one(device, kind, inputs, outputs):
     results = [(out, *torch.autograd.grad(out, leaves, upstream)) for out in (ours, theirs)]
     for got, expected in zip(*results, strict=True):
         assert (got - expected).norm() < (1e-2 if device.type == "cuda" else 1e-5) * expected.norm()
+    if not backend.uses_triton(device):  # whose inference may have a precision of its own
+        inferred = convolve(*(leaf.detach() for leaf in leaves), wiring)
+        assert (inferred - theirs).norm() < 1e-2 * theirs.norm()
 
 
 def test_weight_gradient_sums_over_every_row_of_a_large_set(device):
@@ -96,6 +100,6 @@ def test_generative_decoder_grows_voxels_and_trains_every_weight():
 def test_bottleneck_fills_a_room_but_not_the_way_to_a_stray_point():
     corners = torch.tensor([*product((0, 5), repeat=3), (5000, 5000, 5000)])
     level = Level(Voxels.gather(corners)[0], torch.randn(9, 16))
-    filled = as_set(DenseBottleneck(3, 16, 1)(level, 16, describe).voxels)
+    filled = as_set(DenseBottleneck(3, [16, 16], 1)(level, 16, describe).voxels)
     assert filled > set(product(range(6), repeat=3))
     assert len(filled) < 1500

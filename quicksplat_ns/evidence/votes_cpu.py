@@ -6,6 +6,8 @@ import numpy as np
 from numba import njit, prange
 from torch import Tensor
 
+from quicksplat_ns.backend import INNER
+
 _BLOCK = 128
 _ONE = np.float32(1)
 _MARGIN = 0.5  # pixels round a frustum, so that rounding never skips a view that sees a point
@@ -33,7 +35,7 @@ def sum_votes(
     )
 
 
-@njit(cache=True)
+@njit(**INNER)
 def _frustum_sides(
     poses: np.ndarray, intrinsics: np.ndarray, far: np.ndarray, width: int, height: int
 ) -> np.ndarray:
@@ -64,7 +66,7 @@ def _misses(sides: np.ndarray, view: int, box: np.ndarray) -> bool:
     return False
 
 
-@njit(cache=True, error_model="numpy")
+@njit(error_model="numpy", **INNER)
 def _project(block: np.ndarray, pose: np.ndarray, lens: np.ndarray, out: np.ndarray) -> None:
     """Pixel x, pixel y and z-depth [3, B] of points [3, B], in a loop that vectorises."""
     a, b, c, d = pose[0, 0], pose[0, 1], pose[0, 2], pose[0, 3]
@@ -102,7 +104,7 @@ def _sum_votes(
         )  # fmt: skip
 
 
-@njit(cache=True, error_model="numpy")
+@njit(error_model="numpy", **INNER)
 def _sum_block(
     points: np.ndarray,
     poses: np.ndarray,

@@ -12,13 +12,14 @@ import numba
 import numpy as np
 from torch import Tensor
 
+from quicksplat_ns.backend import INNER
 from quicksplat_ns.render import blend_formulas, formulas, project_formulas
 
 TILE = 8  # pixels a side
 
 # All of fast-math but the promise of finite numbers: a disk with a NaN must fail to be in view.
 OPTIONS = {"fastmath": {"nsz", "arcp", "contract", "afn", "reassoc"}, "error_model": "numpy"}
-inlined = numba.njit(forceinline=True, **OPTIONS)
+inlined = numba.njit(forceinline=True, **INNER, **OPTIONS)
 
 EXP_FLOOR, EXP_MIDDLE, EIGHTH = np.float32(-9), np.float32(-3), np.float32(1 / 8)
 EXP_SERIES = tuple(

@@ -75,22 +75,23 @@ def list_tiles(
     owners: ndarray,
 ) -> None:
     columns, rows = grid
-    for share in prange(SHARES):
-        # Near disks cover the most tiles, so deal them out in turn.
-        for block in range(np.int64(share) * SHARES, len(order), SHARES * SHARES):
-            for rank in range(block, min(block + SHARES, len(order))):
-                pair = order[rank]
-                record = to_fixed_tuple(records[pair], RECORD)
-                first_row = pairs[pair] // disk_count * rows
-                left, row, span = boxes[pair, 0], np.int64(boxes[pair, 1]), boxes[pair, 2]
-                entry = ends[rank - 1] if rank else 0
-                while entry < ends[rank]:
-                    for column in range(left, left + span):
-                        touched = projection.touches(record, column, row)
-                        keys[entry] = (first_row + row) * columns + column if touched else tiles
-                        owners[entry] = pair
-                        entry += 1
-                    row += 1
+    # In the pairs' own order reads are sequential. The scattered writes keep nothing waiting.
+    spans = np.empty((len(order), 2), np.int64)
+    for rank in prange(len(order)):
+        spans[order[rank], 0] = ends[np.int64(rank) - 1] if rank else 0
+        spans[order[rank], 1] = ends[rank]
+    for pair in prange(len(order)):
+        record = to_fixed_tuple(records[pair], RECORD)
+        first_row = pairs[pair] // disk_count * rows
+        left, row, span = boxes[pair, 0], np.int64(boxes[pair, 1]), boxes[pair, 2]
+        entry = spans[pair, 0]
+        while entry < spans[pair, 1]:
+            for column in range(left, left + span):
+                touched = projection.touches(record, column, row)
+                keys[entry] = (first_row + row) * columns + column if touched else tiles
+                owners[entry] = pair
+                entry += 1
+            row += 1
 
 
 @kernel

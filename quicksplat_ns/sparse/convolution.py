@@ -57,7 +57,8 @@ class _Convolve(torch.autograd.Function):
         weight = weight.to(features.dtype).contiguous()
         ctx.save_for_backward(features, weight)
         ctx.wiring, ctx.kernels = wiring, backend.kernels(_KERNELS, features.device)
-        return ctx.kernels.gather_product(features, weight, bias, wiring.inputs)
+        product = ctx.kernels.gather_product if any(ctx.needs_input_grad) else ctx.kernels.infer
+        return product(features, weight, bias, wiring.inputs)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:

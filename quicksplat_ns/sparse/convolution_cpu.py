@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 
 import torch
+from llvmlite.binding import get_host_cpu_features
 from torch import Tensor
 
-_ROWS = 512
+_ROWS = 1024
+_NATIVE_BF16 = get_host_cpu_features().get("avx512bf16", False)
 
 
 def gather_product(features: Tensor, weight: Tensor, bias: Tensor | None, table: Tensor) -> Tensor:
@@ -14,6 +16,13 @@ def gather_product(features: Tensor, weight: Tensor, bias: Tensor | None, table:
     for rows, gathered in _gathered(features, table):
         torch.mm(gathered, weight.flatten(0, 1), out=out[rows])
     return out if bias is None else out.add_(bias)
+
+
+def infer(features: Tensor, weight: Tensor, bias: Tensor, table: Tensor) -> Tensor:
+    """The same where no gradient is wanted: in bf16, as on a GPU, if the CPU is faster at that."""
+    if not _NATIVE_BF16:
+        return gather_product(features, weight, bias, table)
+    return gather_product(features.bfloat16(), weight.bfloat16(), None, table) + bias
 
 
 def weight_gradient(features: Tensor, gradient: Tensor, table: Tensor) -> Tensor:

@@ -24,6 +24,9 @@ def gather_product(features: Tensor, weight: Tensor, bias: Tensor | None, table:
     return out
 
 
+infer = gather_product
+
+
 def weight_gradient(features: Tensor, gradient: Tensor, table: Tensor) -> Tensor:
     """out[k] = sum over n of the outer product of features[table[k, n]] and gradient[n]."""
     (taps, count), inputs, outputs = table.shape, features.shape[1], gradient.shape[1]

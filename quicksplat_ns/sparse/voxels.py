@@ -7,6 +7,7 @@ from functools import cache, cached_property
 from itertools import product
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 _BITS = 21
@@ -74,9 +75,10 @@ class Voxels:
 
     def rows_around(self, other: Voxels, low: int = -1, high: int = 1) -> Tensor:
         """Rows here of the cube of offsets low..high about each of `other`'s voxels: [K, M]."""
-        steps = _key_steps(low, high, self.keys.device)[:, None]
-        runs = steps.split(max(1, _KEYS_AT_ONCE // max(1, len(other))))
-        return torch.cat([self._find_keys(other.keys + some) for some in runs])
+        side = high - low + 1
+        columns = _key_steps(low, high, self.keys.device)[::side, None]
+        runs = columns.split(max(1, _KEYS_AT_ONCE // max(1, len(other))))
+        return torch.cat([self._find_runs(other.keys + some, side) for some in runs]).flatten(0, 1)
 
     @cached_property
     def neighbours(self) -> Tensor:
@@ -123,6 +125,16 @@ class Voxels:
             return torch.full_like(keys, -1, dtype=torch.int32)
         rows = torch.searchsorted(self.keys, keys, out_int32=True).clamp_(max=len(self) - 1)
         return torch.where(self.keys[rows] == keys, rows, -1)
+
+    def _find_runs(self, keys: Tensor, length: int) -> Tensor:
+        """Rows [K, length, M] of keys [K, M] and those after them along z, from one search."""
+        padded = F.pad(self.keys, (0, 1), value=-1)  # a search may end past the last
+        rows, found = torch.searchsorted(self.keys, keys, out_int32=True), []
+        for step in range(length):
+            present = padded[rows] == keys + step
+            found.append(torch.where(present, rows, -1))
+            rows += present
+        return torch.stack(found, dim=1)
 
 
 def mean_by_row(values: Tensor, rows: Tensor, count: int) -> Tensor:

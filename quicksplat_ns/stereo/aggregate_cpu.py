@@ -5,6 +5,8 @@ import torch
 from numba import njit, prange
 from torch import Tensor
 
+from quicksplat_ns.backend import INNER
+
 f32 = np.float32
 
 
@@ -25,7 +27,7 @@ def _aggregate(costs: np.ndarray, jumps: np.ndarray, step: float, total: np.ndar
         _both_ways(costs[v], jumps[v, 1], step, total[v], x, width, height)
 
 
-@njit(cache=True, fastmath=True)
+@njit(fastmath=True, **INNER)
 def _both_ways(
     costs: np.ndarray,
     jumps: np.ndarray,

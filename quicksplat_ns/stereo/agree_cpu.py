@@ -5,6 +5,7 @@ import torch
 from numba import njit, prange
 from torch import Tensor
 
+from quicksplat_ns.backend import INNER
 from quicksplat_ns.stereo.constants import CONFLICT_GAP, FULL_PARALLAX
 
 f32 = np.float32
@@ -40,7 +41,7 @@ def _agree(
             _ask(nearness[v], theirs, trust, warps[v, n], baselines[v, n], tolerance, votes, v)
 
 
-@njit(cache=True, fastmath=True, error_model="numpy")
+@njit(fastmath=True, error_model="numpy", **INNER)
 def _ask(
     own: np.ndarray,
     theirs: np.ndarray,

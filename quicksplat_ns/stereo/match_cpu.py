@@ -5,6 +5,7 @@ import torch
 from numba import njit, prange
 from torch import Tensor
 
+from quicksplat_ns.backend import INNER
 from quicksplat_ns.stereo.constants import (
     GREY_STEPS,
     HIDDEN,
@@ -14,7 +15,7 @@ from quicksplat_ns.stereo.constants import (
 )
 
 f32 = np.float32
-_inner = njit(cache=True, fastmath=True, error_model="numpy")
+_inner = njit(fastmath=True, error_model="numpy", **INNER)
 
 
 def match(
