@@ -124,7 +124,7 @@ def _of_another_method(pipeline: Pipeline) -> Run:
     # Our parser arrives at the same frame as the run's own, and knows the way back to the input's.
     model, theirs = pipeline.model, pipeline.datamanager.config
     ours = FullImageDatamanagerConfig(data=theirs.data, dataparser=theirs.dataparser)
-    manager = CaptureDataManager(ours)
+    manager = CaptureDataManager(ours, test_mode=pipeline.datamanager.test_mode)
     cameras = from_nerfstudio(_as_trained(manager.train_dataset.cameras, pipeline)).to(model.device)
 
     probes = cameras.probes()
