@@ -64,10 +64,10 @@ def test_only_in_a_building_do_views_stop_at_the_wall_that_they_face():
         maps = DepthMaps.certain(views.cameras, truth)
         return Evidence(views, maps, maps, NO_POINTS)
 
-    room, building = evidence_of(1), evidence_of(3)
+    room, building = evidence_of(1), evidence_of(4)
     assert short_sighted(room) is room
     wall = torch.tensor([[0.1, 0.1, 2.79]])
-    last_wall, alone = wall + torch.tensor([0, 0, 12]), room.facts(wall, 0.04)
+    last_wall, alone = wall + torch.tensor([0, 0, 18]), room.facts(wall, 0.04)
     assert (building.facts(last_wall, 0.04) - alone).abs().max() > 0.5
     torch.testing.assert_close(
         short_sighted(building).facts(last_wall, 0.04), alone, atol=2e-3, rtol=0

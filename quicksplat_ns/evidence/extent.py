@@ -11,7 +11,7 @@ from quicksplat_ns.evidence.facts import SURE, Evidence
 from quicksplat_ns.render import Disks
 
 DISKS_A_ROOM = 400_000  # at most, as a rule
-ROOM_RADIUS = 2 * TYPICAL_DEPTH  # one room's cameras are all this near to their middle
+ROOM_RADIUS = 3 * TYPICAL_DEPTH  # one room's cameras are all this near to their middle
 _SIGHT_GRID = 80  # depths along a map's longer edge that are looked at
 _USUAL_SHARE = 0.95  # of a view's depths. The farthest of the rest are mostly mistakes.
 _SIGHT_FACTOR, _SIGHT_MARGIN = 1.15, 0.6

@@ -17,7 +17,7 @@ TRIAL_PIXELS = 80 * 60
 TRIAL_DEPTHS = (0.5, 2.0, 8.0, 32.0)
 # Cameras this far from their middle, in typical depths, are in several rooms. The points of one
 # then show through the plain walls of another, and the photos must have the last word.
-SEVERAL_ROOMS = 0.8
+SEVERAL_ROOMS = 1.5
 SAMPLED_PLACES = 10
 NO_BASELINE = (
     "The photos were all taken from one place, so depth cannot be measured. "
