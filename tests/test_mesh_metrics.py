@@ -64,3 +64,33 @@ def test_an_empty_mesh_scores_zero(truth):
     scores = score_mesh(walls(), truth)
     assert scores["f_5cm"] == scores["coverage"] == scores["acc_10cm"] == 0
     assert math.isnan(scores["abs_err"])
+
+
+def test_without_cameras_all_of_both_surfaces_counts():
+    mesh, truth = walls((2.0, -1.2, 1.2), (5.0, -1.2, 1.2)), walls((2.0, -1.2, 1.2))
+    assert metrics.score_surface(mesh, truth)["f_5cm"] == pytest.approx(2 / 3, abs=0.005)
+    corners = Mesh.grey(mesh.vertices, mesh.faces[:0])
+    assert metrics.score_surface(mesh, corners)["f_5cm"] < 0.01
+
+
+def test_the_papers_depth_scores_count_holes_in_full_and_every_image_alike(truth):
+    maps = truth[[0, 0, 0]]
+    maps.depth[1, 50:] = maps.depth[2] = 0  # one with a quarter of the pixels, and one with none
+    depth = torch.full_like(maps.depth, 2.03)
+    depth[0, :100] = 0
+    scores = metrics.paper_depth_scores(depth, maps)
+    expected = {"abs_err": (1.015 + 0.03) / 2, "acc_2cm": 0, "acc_5cm": 0.75, "acc_10cm": 0.75}
+    assert scores == pytest.approx({f"paper_{k}": v for k, v in expected.items()}, abs=1e-5)
+
+
+def test_the_papers_chamfer_adds_both_ways_in_l1_within_the_box(monkeypatch):
+    monkeypatch.setattr(metrics, "PAPER_SAMPLES", 2000)
+    speck = torch.eye(3) / 1000
+
+    def specks(*places):
+        vertices = torch.cat([speck + torch.tensor(place) for place in places])
+        return Mesh.grey(vertices, torch.arange(len(vertices)).view(-1, 3))
+
+    truth = specks((0, 0, 0), (1, 1, 1))
+    mesh = specks((0.03, -0.04, 0.05), (1.04, 1.03, 0.95), (1.15, 0.5, 0.5))
+    assert metrics.paper_chamfer(mesh, truth) == pytest.approx(2 * 0.12, abs=0.003)

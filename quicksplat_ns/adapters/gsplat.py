@@ -66,5 +66,6 @@ def _render_one(disks: Disks, camera: Cameras) -> tuple[Tensor, Tensor, Tensor, 
         camera.width,
         camera.height,
         near_plane=NEAR,
+        far_plane=float(camera.depth_limits[0]),
     )
     return blended, alpha[..., 0], normals @ pose[:3, :3].T, median[..., 0]

@@ -19,7 +19,7 @@ Draw = Callable[[Cameras], tuple[Tensor, Tensor]]
 
 LEVELS = (40 * 30, 80 * 60, 160 * 120, 320 * 240)  # pixels, from coarse to fine
 ROUNDS = LEVELS, LEVELS[-1:]  # each starts from a new rendering
-STEPS = 6  # of Gauss-Newton, at a level
+STEPS = 10  # of Gauss-Newton, at a level
 OUTLIER = 0.05  # a colour difference beyond this pulls less and less
 DAMPING = 1e-4  # keeps the camera still where the photo is blank
 LEAST_POINTS = 100
@@ -34,18 +34,18 @@ def raw_and_aligned(view: Views, draw: Draw) -> tuple[Tensor, Tensor]:
     for levels in ROUNDS:
         view = replace(view, cameras=_fit_pose(view, *renderings[-1], levels))
         renderings.append(draw(view.cameras))
-    exposed = []
-    for colour, _ in renderings:
-        gain, offset = _fit_exposure(colour[counted], photo[counted])
-        exposed.append((gain * colour + offset).clamp(0, 1))
+    exposed = (
+        (colour * _gains(colour[counted], photo[counted])).clamp(0, 1) for colour, _ in renderings
+    )
     return renderings[0][0], max(exposed, key=lambda colour: float(psnr(colour, photo, counted)))
 
 
-def _fit_exposure(colours: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-    """The gain and offset [3] that bring colours [P, 3] nearest to their targets."""
-    centred = colours - colours.mean(0)
-    gain = (centred * targets).mean(0) / centred.square().mean(0).clamp(min=1e-6)
-    return gain, targets.mean(0) - gain * colours.mean(0)
+def _gains(colours: Tensor, targets: Tensor) -> Tensor:
+    """The gains [3] that bring colours [P, 3] nearest to their targets.
+
+    There is no offset, with which a poor rendering would score better by fading to grey.
+    """
+    return (colours * targets).sum(0) / colours.square().sum(0).clamp(min=1e-6)
 
 
 def _fit_pose(view: Views, colour: Tensor, depth: Tensor, levels: tuple[int, ...]) -> Cameras:
@@ -60,7 +60,8 @@ def _fit_pose(view: Views, colour: Tensor, depth: Tensor, levels: tuple[int, ...
         solid = source.masks & (z > 0)
         points, colours = (source.cameras.rays() * z[..., None])[solid], source.photos[solid] / 255
         photo = target.photos.permute(0, 3, 1, 2) / 255
-        planes = torch.cat([photo, *torch.gradient(photo, dim=(3, 2)), target.masks[None]], dim=1)
+        usable = -F.max_pool2d(-target.masks[None].float(), 3, 1, 1)  # slopes read the neighbours
+        planes = torch.cat([photo, *torch.gradient(photo, dim=(3, 2)), usable], dim=1)
         for _ in range(STEPS):
             moved = points @ motion[:3, :3].T + motion[:3, 3]
             motion = _step(moved, colours, planes, target.cameras) @ motion
@@ -82,8 +83,7 @@ def _step(points: Tensor, colours: Tensor, planes: Tensor, camera: Cameras) -> T
         return torch.eye(4)
     points, colours, z = points[inside], colours[inside], z[inside]
     seen, across, down = samples[inside, :-1].split(3, dim=1)
-    gain, offset = _fit_exposure(colours, seen)
-    residuals = (seen - gain * colours - offset).flatten()
+    residuals = (seen - _gains(colours, seen) * colours).flatten()
 
     # How each channel changes as its point moves [P, 3, 3], and so as the camera turns and shifts.
     by_x, by_y = across * focal[0] / z, down * focal[1] / z

@@ -33,8 +33,7 @@ class Evaluate:
                 raise QuickSplatError(f"{mesh} names no capture. Give --truth, or give its run.")
         from quicksplat_ns.scoring.evaluate import evaluate
 
-        named = dict(zip(map(str, self.results), results, strict=True))
-        evaluate(named, self.truth, self.metres_per_unit, self.output_path)
+        evaluate(list(dict.fromkeys(results)), self.truth, self.metres_per_unit, self.output_path)
 
 
 @dataclass

@@ -13,14 +13,14 @@ from quicksplat_ns.errors import QuickSplatError
 from quicksplat_ns.files import write_whole
 from quicksplat_ns.mesh import overview, picture
 from quicksplat_ns.plugin.console import CONSOLE
-from quicksplat_ns.render.losses import SSIM_RADIUS, psnr, ssim
+from quicksplat_ns.plugin.image_scores import image_scores
 from quicksplat_ns.scoring import page, tables
 from quicksplat_ns.scoring.alignment import raw_and_aligned
 from quicksplat_ns.scoring.entry import Entry
 from quicksplat_ns.scoring.tables import Scores
 from quicksplat_ns.scoring.truth import find_truth, held_out_cameras, load_truth
 
-SHOWN_VIEWS = 4
+SHOWN_VIEWS = 6
 SAME_PLACE = 1e-3  # in the working unit
 
 
@@ -36,10 +36,8 @@ def compare(configs: list[Path], source: Path | None, metres_per_unit: float, fo
     to_metres = Similarity.of(scale=metres_per_unit) @ manager.input_to_world
     truth = None if source is None else load_truth(source, to_metres, manager)
     views = replace(manager.held_out_views(), cameras=held_out_cameras(manager, level))
-    shown = views.cameras.spread(SHOWN_VIEWS)
-    maps = truth and truth.maps
-    if maps is not None:
-        maps = maps[maps.cameras.moved(level @ to_metres.inverse()).spread(SHOWN_VIEWS)]
+    shown = _shown(len(views))
+    maps = truth.maps[_shown(len(truth.maps))] if truth and truth.maps else None
 
     results, columns = {}, {}
     for name, entry in entries.items():
@@ -62,6 +60,11 @@ def compare(configs: list[Path], source: Path | None, metres_per_unit: float, fo
     html = page.write_out(manager.get_datapath(), split, rows, columns, views[shown], maps)
     write_whole(folder / "index.html", html.encode(errors="replace"))
     CONSOLE.print(f"From {split}. Pictures: {folder / 'index.html'}")
+
+
+def _shown(count: int) -> list[int]:
+    """Views that are evenly spaced through the capture, and so typical of it."""
+    return sorted({int((place + 0.5) * count / SHOWN_VIEWS) for place in range(SHOWN_VIEWS)})
 
 
 def _by_name(entries: list[Entry]) -> dict[str, Entry]:
@@ -95,20 +98,13 @@ def _score_images(entry: Entry, views: Views, shown: list[int]) -> tuple[Scores,
     for index in range(len(views)):
         view = views[[index]]
         raw, aligned = raw_and_aligned(view, entry.draw)
-        if view.masks is None or view.masks.any():
-            rows.append(_likeness(raw, view, "") | _likeness(aligned, view, "_aligned"))
+        counted = 1 if view.masks is None else view.masks[0, :, :, None]
+        photo = counted * view.photos[0] / 255
+        if photo.any():  # or else it is masked entirely
+            fitted = image_scores(counted * aligned[0], photo)
+            row = image_scores(counted * raw[0], photo)
+            rows.append(row | {f"{key}_aligned": value for key, value in fitted.items()})
         if index in shown:
-            kept.append(aligned.nan_to_num())
-    return {key: fmean(row[key] for row in rows) for key in rows[0]}, torch.cat(kept)
-
-
-def _likeness(colour: Tensor, view: Views, ending: str) -> Scores:
-    """As `ns-eval` has them, whose SSIM leaves out the border, but for masked pixels."""
-    photo, inner = view.photos / 255, slice(SSIM_RADIUS, -SSIM_RADIUS)
-    similarity = ssim(colour, photo, view.masks)[:, inner, inner]
-    if view.masks is not None:
-        similarity = similarity[view.masks[:, inner, inner]]
-    return {
-        f"psnr{ending}": float(psnr(colour, photo, view.masks)),
-        f"ssim{ending}": float(similarity.mean()),
-    }
+            kept.append(aligned)
+    keys = rows[0] if rows else ()
+    return {key: fmean(row[key] for row in rows) for key in keys}, torch.cat(kept)

@@ -12,25 +12,29 @@ from quicksplat_ns.scoring.tables import Scores
 from quicksplat_ns.scoring.truth import load_truth, metres_about
 
 GROUPS = {"The mesh": tables.MESH, "As in the QuickSplat paper": tables.PAPER | tables.TIME}
-MEAN = "(mean)"
+MEAN = "mean"
 
 
 def evaluate(
-    paths: dict[str, Path], truth: Path | None, metres_per_unit: float, output: Path | None
+    paths: list[Path], truth: Path | None, metres_per_unit: float, output: Path | None
 ) -> None:
-    """`paths` are meshes and runs' configs, by the names that they are to be listed under."""
+    """`paths` are meshes and runs' configs."""
     results: dict[str, Scores] = {}
-    for name, path in paths.items():
-        CONSOLE.print(f"Scoring {name}")
-        results[name] = scores = _score(path, truth, metres_per_unit)
+    for number, path in enumerate(paths, start=1):
+        CONSOLE.print(f"{number}: {path}")
+        results[str(path)] = scores = _score(path, truth, metres_per_unit)
         if scores["f_5cm"] == 0:
             CONSOLE.print("It is nowhere near the truth. Are they in the same frame and units?")
     if len(results) > 1:
         keys = dict.fromkeys(key for scores in results.values() for key in scores)
         results[MEAN] = {key: fmean(s.get(key, math.nan) for s in results.values()) for key in keys}
 
+    # Paths are too long for a table, so its rows go by their numbers.
+    numbered = {
+        MEAN if name == MEAN else str(n): results[name] for n, name in enumerate(results, 1)
+    }
     for title, shown in GROUPS.items():
-        if len(rows := tables.cells(results, shown)) > 1:
+        if len(rows := tables.cells(numbered, shown)) > 1:
             tables.print_cells([list(column) for column in zip(*rows, strict=True)], title)
     if output is not None:
         tables.write_scores(output, results)

@@ -17,8 +17,10 @@ TIME = {"seconds": ("Training time, s", 1)}
 IMAGES = {
     "psnr": ("PSNR, dB", 2),
     "ssim": ("SSIM", 3),
+    "lpips": ("LPIPS", 3),
     "psnr_aligned": ("PSNR aligned, dB", 2),
     "ssim_aligned": ("SSIM aligned", 3),
+    "lpips_aligned": ("LPIPS aligned", 3),
 }
 MESH = {
     "f_5cm": ("F-score at 5 cm", 3),
@@ -45,7 +47,7 @@ def cells(results: dict[str, Scores], shown: dict[str, tuple[str, int]]) -> list
 
 
 def print_cells(rows: list[list[str]], title: str | None = None) -> None:
-    """Long names are folded, never cut."""
+    """Long headers are folded, never cut."""
     table = Table(box=box.ROUNDED, title=title, title_justify="left")
     table.add_column(rows[0][0], overflow="fold")
     for column, header in enumerate(rows[0][1:], start=1):
@@ -59,7 +61,7 @@ def print_cells(rows: list[list[str]], title: str | None = None) -> None:
 def write_scores(path: Path, results: dict[str, Scores]) -> None:
     """JSON has no NaN, so a score of nothing is null."""
     plain = {
-        name: {key: None if math.isnan(value) else value for key, value in scores.items()}
+        name: {key: value if math.isfinite(value) else None for key, value in scores.items()}
         for name, scores in results.items()
     }
     write_whole(path, json.dumps(plain, indent=2).encode(), b"\n")
