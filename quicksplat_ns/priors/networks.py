@@ -115,7 +115,9 @@ class Optimizer(nn.Module):
     ) -> Scaffold:
         facts = evidence.facts(scaffold.points.detach(), VOXEL)
         inputs = torch.cat([_read(scaffold, gradient), facts], dim=1)
-        level = self.decoder(self.encoder(scaffold.voxels, inputs, time), time)
+        levels = self.encoder(scaffold.voxels, inputs, time)
+        del facts, inputs  # gigabytes, in a building
+        level = self.decoder(levels, time)
         update, lift = self.head(level.features).float().tanh().split([LATENT, 1], dim=1)
         # Moving along the normal is what corrects a surface, so it has an output of its own.
         offset = 0.5 * update[:, OFFSET] + lift * scaffold.normals.detach()
