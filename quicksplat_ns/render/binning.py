@@ -49,12 +49,11 @@ def bin_disks(
     order = records[:, 8].view(torch.int32).sort(stable=True).indices
     ends = counts.index_select(0, order).cumsum(0)
     total = int(ends[-1]) if len(pairs) else 0
-    key_type = torch.int16 if tiles < 2**15 else torch.int32
-    keys = like.new_empty(total, dtype=key_type)
-    owners = like.new_empty(total, dtype=torch.int32)
+    keys, owners = (like.new_empty(total, dtype=torch.int32) for _ in range(2))
     # A tile of the box that the disk misses gets the key `tiles`, and sorts past every list.
     kernels.list_tiles(pairs, records, boxes, order, ends, len(like), grid, tiles, keys, owners)
 
-    keys, order = keys.sort(stable=True)
+    key_type = torch.int16 if tiles < 2**15 else torch.int32  # half the passes of a radix sort
+    keys, order = keys.to(key_type).sort(stable=True)
     starts = torch.searchsorted(keys, torch.arange(tiles + 1, dtype=key_type, device=like.device))
     return Bins(pairs, records, owners.index_select(0, order), starts)

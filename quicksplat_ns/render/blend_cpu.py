@@ -116,15 +116,9 @@ def _record_gradient(work: ndarray, record: tuple, cutoff: float) -> tuple:
     s = (z, z, z, z, z, z, z, z, z, z, z, z, z, z, z, z)
     for i in range(PIXELS):
         clear, behind, x, y = work[CLEAR + i], work[BEHIND + i], work[X + i], work[Y + i]
-        work[CLEAR + i], work[BEHIND + i], g = blending.blend_backward(
-            clear, behind, _get(work, i), record, x, y, cutoff
+        work[CLEAR + i], work[BEHIND + i], s = blending.blend_backward(
+            clear, behind, s, _get(work, i), record, x, y, cutoff
         )
-        s = (
-            s[0] + g[0], s[1] + g[1], s[2] + g[2], s[3] + g[3],
-            s[4] + g[4], s[5] + g[5], s[6] + g[6], s[7] + g[7],
-            s[8] + g[8], s[9] + g[9], s[10] + g[10], s[11] + g[11],
-            s[12] + g[12], s[13] + g[13], s[14] + g[14], s[15] + g[15],
-        )  # fmt: skip
     return s
 
 

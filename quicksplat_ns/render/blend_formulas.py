@@ -102,9 +102,9 @@ def start_backward(out: Reals, mean_inverse: Real, g: Reals) -> Reals:
 
 
 def blend_backward(
-    clear: Real, behind: Real, worth: Reals, r: Reals, x: Real, y: Real, cutoff: Real
+    clear: Real, behind: Real, s: Reals, worth: Reals, r: Reals, x: Real, y: Real, cutoff: Real
 ) -> Reals:
-    """The next transmittance and worth behind, and this pixel's share of the record's gradient.
+    """The next transmittance and worth behind, and `s`, the record's gradient, with this pixel's.
 
     This too runs front to back: what lies behind a record is the total less all so far.
     """
@@ -121,19 +121,20 @@ def blend_backward(
 
     # As in 2DGS, the gradient passes the clamp at MAX_ALPHA.
     g_log = density * (clear * value - behind * reciprocal(ONE - alpha))
-    g_depth = weight * (worth[6] - TWO * pull * inverse * inverse)
-    g_depth = g_depth + ops.where((clear > HALF) & (after <= HALF), worth[10], ZERO)
+    g_median = ops.where((clear > HALF) & (after <= HALF), worth[10], ZERO)
+    g_depth = g_median + weight * (worth[6] - TWO * pull * inverse * inverse)
     g_disk = ops.where(sharp, g_log, ZERO)
-    g_blob = LOW_PASS * (g_log - g_disk)
+    g_blob = g_log - g_disk
     # The gradients of w, u and v, all negated.
     g_w = ops.where(hit, (g_depth * depth - g_disk * on_disk) * stretch, ZERO)
-    radial = g_disk * stretch * stretch
+    radial = g_disk * (stretch * stretch)
     g_u, g_v = radial * u - g_w * r[6], radial * v - g_w * r[7]
     gradient = (
-        g_u * r[2] + g_v * r[4] + g_blob * dx, g_u * r[3] + g_v * r[5] + g_blob * dy,
-        -dx * g_u, -dy * g_u, -dx * g_v, -dy * g_v,
-        g_w * u, g_w * v, g_depth * stretch, g_log,
-        weight * worth[0], weight * worth[1], weight * worth[2],
-        weight * worth[3], weight * worth[4], weight * worth[5],
+        s[0] + g_u * r[2] + g_v * r[4] + g_blob * (LOW_PASS * dx),
+        s[1] + g_u * r[3] + g_v * r[5] + g_blob * (LOW_PASS * dy),
+        s[2] - dx * g_u, s[3] - dy * g_u, s[4] - dx * g_v, s[5] - dy * g_v,
+        s[6] + g_w * u, s[7] + g_w * v, s[8] + g_depth * stretch, s[9] + g_log,
+        s[10] + weight * worth[0], s[11] + weight * worth[1], s[12] + weight * worth[2],
+        s[13] + weight * worth[3], s[14] + weight * worth[4], s[15] + weight * worth[5],
     )  # fmt: skip
     return after, behind, gradient

@@ -129,14 +129,6 @@ def _read(images: tl.tensor, pixel: tl.tensor, inside: tl.tensor) -> list:
 
 
 @triton.jit
-def _added(a: tl.tensor, b: tl.tensor) -> tuple:
-    sums = ()
-    for j in tl.static_range(len(a)):
-        sums = sums + (a[j] + b[j],)
-    return sums
-
-
-@triton.jit
 def _fold(values: tl.tensor, STRIDE: tl.constexpr) -> tuple:
     """Half as many values, each summed over two lanes STRIDE apart.
 
@@ -175,6 +167,7 @@ def _blend_backward(
         worths, states = worths + (worth,), states + ((tl.where(inside[i], 1.0, 0.0), total),)
 
     LANES: tl.constexpr = WARP // GROUP
+    o = tl.zeros([WARP], tl.float32)
     k = 0
     longest = tl.max(count, 0)
     pair = tl.load(listed, mask=count > 0, other=0)
@@ -183,13 +176,12 @@ def _blend_backward(
         place = g_records + pair.to(tl.int64) * RECORD + tl.arange(0, WARP) % LANES
         pair = tl.load(listed + k + 1, mask=k + 1 < count, other=0)
         limit = tl.where(k < count, cutoff, SKIP)
-        advanced, sums = (), ()
+        advanced, sums = (), (o, o, o, o, o, o, o, o, o, o, o, o, o, o, o, o)
         for i in tl.static_range(len(ys)):
-            clear, behind, gradient = blending.blend_backward(
-                states[i][0], states[i][1], worths[i], record, x, ys[i], limit
+            clear, behind, sums = blending.blend_backward(
+                states[i][0], states[i][1], sums, worths[i], record, x, ys[i], limit
             )
             advanced = advanced + ((clear, behind),)
-            sums = gradient if i == 0 else _added(sums, gradient)
         states = advanced
         for level in tl.static_range(4):
             if 2**level < LANES:

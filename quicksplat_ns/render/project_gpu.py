@@ -119,7 +119,7 @@ def _list_tiles(
     view = (tl.load(pairs + pair) // disk_count).to(tl.int32)
     touched = projection.touches(record_at(records, pair), x.to(tl.float32), y.to(tl.float32))
     key = tl.where(touched, (view * rows + y) * columns + x, tiles)
-    tl.store(keys + entry, key.to(keys.dtype.element_ty))
+    tl.store(keys + entry, key)
     tl.store(owners + entry, pair.to(tl.int32))
 
 
