@@ -91,12 +91,8 @@ def _stages(
         capture = replace(capture, views=replace(capture.views, cameras=cameras))
     yield "poses", None, None
 
-    capture, evidence = measure(capture, settings.stereo, priors.stereo if priors else None)
-    if saved:  # measuring has levelled the frame anew, and the disks are in the old one
-        back = saved.input_to_world @ capture.input_to_world.inverse()
-        capture = capture.moved(back)
-        fine, coarse = evidence.fine.moved(back), evidence.coarse.moved(back)
-        evidence = Evidence(capture.views, fine, coarse, capture.points)
+    network = priors.stereo if priors else None
+    capture, evidence = measure(capture, settings.stereo, network, is_level=saved is not None)
     evidence = short_sighted(evidence)
     yield "stereo", None, None
 
@@ -158,16 +154,21 @@ def in_working_unit(capture: Capture, metres_per_unit: float | None = None) -> C
 
 
 def measure(
-    capture: Capture, use_stereo: bool = True, network: stereo.StereoNetwork | None = None
+    capture: Capture,
+    use_stereo: bool = True,
+    network: stereo.StereoNetwork | None = None,
+    is_level: bool = False,
 ) -> tuple[Capture, Evidence]:
     """The evidence of a capture in the working unit; both come back level."""
     if use_stereo:
         depths = stereo.estimate_depth(capture.views, capture.points, network)
         if capture.depth is not None:
             depths = stereo.with_user_depth(depths, capture.depth)
-        fine, coarse = depths.fine, depths.coarse
     else:
-        fine = coarse = capture.depth or DepthMaps.unknown(capture.views.cameras)
-    turn = frames.levelled(fine)
-    capture = capture.moved(turn)
-    return capture, Evidence(capture.views, fine.moved(turn), coarse.moved(turn), capture.points)
+        given = capture.depth or DepthMaps.unknown(capture.views.cameras)
+        depths = stereo.Stereo(given, given)
+    if not is_level:
+        turn = frames.levelled(depths.fine)
+        capture, depths = capture.moved(turn), depths.moved(turn)
+    depths = stereo.without_mirrors(depths)
+    return capture, Evidence(capture.views, depths.fine, depths.coarse, capture.points)

@@ -1,6 +1,7 @@
 """Depth from posed photos, and the correction of their poses."""
 
 from quicksplat_ns.stereo.depth import Stereo, estimate_depth
+from quicksplat_ns.stereo.mirrors import without_mirrors
 from quicksplat_ns.stereo.network import StereoNetwork
 from quicksplat_ns.stereo.poses import correct_poses
 from quicksplat_ns.stereo.scale import typical_depth
@@ -13,4 +14,5 @@ __all__ = [
     "estimate_depth",
     "typical_depth",
     "with_user_depth",
+    "without_mirrors",
 ]

@@ -1,0 +1,64 @@
+"""A box of 4 x 4 x 2.6 with a hole in its wall x = 2, and depths in closed form."""
+
+import pytest
+import torch
+from scipy.spatial.transform import Rotation
+
+from quicksplat_ns import backend
+from quicksplat_ns.capture import Cameras, DepthMaps
+from quicksplat_ns.rooms.paths import LEVEL_CAMERA
+from quicksplat_ns.stereo import Stereo, without_mirrors
+from quicksplat_ns.stereo.walls import large_planes
+
+LOW, HIGH = torch.tensor([-2.0, -2, 0]), torch.tensor([2.0, 2, 2.6])
+
+
+def cameras_round_the_room(count=16):
+    yaws = torch.arange(count) * (2 * torch.pi / count)
+    turns = Rotation.from_euler("z", yaws[:, None].numpy()).as_matrix() @ LEVEL_CAMERA
+    centres = torch.stack([-0.8 * yaws.cos(), -0.8 * yaws.sin(), 1.3 + 0 * yaws], dim=1)
+    lenses = torch.tensor([50.0, 50, 32, 32]).repeat(count, 1)
+    return Cameras.from_poses(torch.from_numpy(turns).float(), centres, lenses, 64, 64)
+
+
+def seen(sill, beyond):
+    """The room's own depths, and those with a hole that shows a wall at x = beyond."""
+    cameras = cameras_round_the_room()
+    origins = cameras.centres[:, None, None]
+    rays = cameras.rays() @ cameras.world_to_camera[:, None, :, :3]
+
+    def to_walls(high):
+        return ((torch.where(rays > 0, high, LOW) - origins) / rays).abs().amin(-1)
+
+    closed = to_walls(HIGH)
+    x, y, z = cameras.unproject(closed).unbind(-1)
+    hole = (x > 1.999) & (y.abs() < 0.5) & (z > sill) & (z < 2)
+    through = to_walls(torch.tensor([beyond, 2, 2.6])).where(hole, closed)
+    return DepthMaps.certain(cameras, closed), DepthMaps.certain(cameras, through)
+
+
+def glazed(maps):
+    maps = maps.to(backend.default_device())
+    return without_mirrors(Stereo(maps, maps)).to("cpu")
+
+
+def test_the_planes_of_a_box_are_its_six_sides():
+    planes = large_planes(seen(0.5, 6)[0])
+    inward = torch.cat([torch.eye(3), -torch.eye(3)])
+    sides = torch.cat([inward, torch.cat([LOW, -HIGH])[:, None]], dim=1)
+    assert torch.cdist(sides, planes[:6]).amin(1).max() < 0.03
+
+
+def test_a_mirror_gets_the_depth_of_its_glass():
+    closed, reflected = seen(sill=0.5, beyond=6)  # as far behind the glass as the room is deep
+    assert (reflected.depth - closed.depth).max() > 3
+    after = glazed(reflected)
+    assert (after.fine.depth - closed.depth).abs().max() < 0.04
+    assert torch.equal(after.coarse.depth, after.fine.depth)
+
+
+@pytest.mark.parametrize(("sill", "beyond"), [(0, 6), (0, 3.5), (0.9, 3.5), (0.9, 2.35)])
+def test_doorways_hatches_and_niches_stay_open(sill, beyond):
+    """The first leads to a room of the very same shape."""
+    _, through = seen(sill, beyond)
+    assert torch.equal(glazed(through).fine.depth, through.depth)
