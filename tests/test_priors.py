@@ -18,7 +18,7 @@ from quicksplat_ns.render import render
 from quicksplat_ns.sparse import Voxels
 from tests.test_evidence_facts import wall_evidence
 
-TINY = Architecture([16] * 5, [16] * 5, [16] * 5)
+TINY = Architecture([16] * 5, [16] * 5, [16] * 5, stereo=[])
 
 
 def wall_scaffold(half_side=10):
