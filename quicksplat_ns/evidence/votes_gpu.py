@@ -68,7 +68,9 @@ def _may_see(
     return may
 
 
-@triton.jit(do_not_specialize=["count", "views", "height", "width", "photo_height", "photo_width"])
+@triton.jit(
+    do_not_specialize=["far", "count", "views", "height", "width", "photo_height", "photo_width"]
+)
 def _sum_votes(
     points: tl.tensor,
     poses: tl.tensor,

@@ -38,7 +38,7 @@ def _disk(disks: tl.tensor, i: tl.tensor) -> tuple:
     return row(p, i, 3), row(q, i, 4), row(s, i, 2), tl.load(opacities + i), row(c, i, 3)
 
 
-@triton.jit(do_not_specialize=["count", "views"])
+@triton.jit(do_not_specialize=["far", "count", "views"])
 def _cull(
     positions: tl.tensor, scales: tl.tensor, opacities: tl.tensor,
     poses: tl.tensor, intrinsics: tl.tensor, far: tl.tensor, seen: tl.tensor,

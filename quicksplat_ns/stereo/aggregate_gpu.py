@@ -18,7 +18,7 @@ def aggregate(costs: Tensor, jumps: Tensor, step: float) -> Tensor:
     return paths.sum(1)
 
 
-@triton.jit(do_not_specialize=["height", "width", "labels"])
+@triton.jit(do_not_specialize=["jumps", "height", "width", "labels"])
 def _walk(
     costs: tl.tensor,
     jumps: tl.tensor,

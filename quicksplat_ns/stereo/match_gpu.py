@@ -66,7 +66,7 @@ def _sample(
     return tl.where(high < 0, HIDDEN, value)
 
 
-@triton.jit(do_not_specialize=_SIZES)
+@triton.jit(do_not_specialize=["planes", *_SIZES])
 def _sum_cells(
     quads: tl.tensor,
     grey: tl.tensor,
@@ -111,7 +111,7 @@ def _sum_cells(
         tl.store(out + 2 * cells, crossed, mask=wanted < cells)
 
 
-@triton.jit(do_not_specialize=_SIZES)
+@triton.jit(do_not_specialize=["moments", *_SIZES])
 def _compare(
     sums: tl.tensor,
     moments: tl.tensor,
