@@ -7,12 +7,10 @@ normals and distortion, and take gradients to every attribute of the disks.
 """
 
 import math
-import platform
-import statistics
-import time
 from collections.abc import Callable
 
 import torch
+from timing import heading, milliseconds, row
 from torch import Tensor
 from torch.nn.functional import normalize, pad
 
@@ -21,12 +19,11 @@ from quicksplat_ns.capture import Cameras
 from quicksplat_ns.render import Disks, render, rotations_facing
 
 # Disks, width, height, and the numbers of views to try in a call.
-GPU_CASES = [(250_000, 540, 360, (1, 4, 8, 16, 32, 64)), (1_000_000, 1080, 720, (1, 4, 8, 16))]
+GPU_CASES = [(250_000, 540, 360, (1, 8, 32, 64, 128)), (1_000_000, 1080, 720, (1, 4, 8, 16, 32))]
 CPU_CASES = [(250_000, 270, 180, (8,)), (250_000, 540, 360, (8,))]
 ROOM = (6.0, 5.0, 2.7)
 FURNITURE = 12  # boxes on the floor
 FIELD_OF_VIEW = math.radians(70)
-REPEATS = 5
 
 Rasterizer = Callable[[Disks, Cameras], Callable[[], list[Tensor]]]
 
@@ -108,26 +105,16 @@ def milliseconds_a_view(rasterizer: Rasterizer, disks: Disks, cameras: Cameras) 
     leaves = [tensor.detach().requires_grad_() for tensor in disks.tensors()]
     draw = rasterizer(Disks(*leaves), cameras)
     upstream = [torch.randn_like(image) for image in draw()]
-    seconds = []
-    for _ in range(1 + REPEATS):
-        backend.synchronize(cameras.device)
-        start = time.perf_counter()
-        torch.autograd.grad(draw(), leaves, upstream)
-        backend.synchronize(cameras.device)
-        seconds.append(time.perf_counter() - start)
-    return 1000 * statistics.median(seconds[1:]) / len(cameras)
+    return milliseconds(lambda: torch.autograd.grad(draw(), leaves, upstream)) / len(cameras)
 
 
 def main() -> None:
     device = backend.default_device()
     on_gpu = device.type == "cuda"
-    cpu = f"{platform.machine()} CPU, {torch.get_num_threads()} threads"
-    print(f"{torch.cuda.get_device_name() if on_gpu else cpu}; torch {torch.__version__}")
-    print(f"Forward and backward, ms a view (median of {REPEATS})")
     for count, width, height, batches in GPU_CASES if on_gpu else CPU_CASES:
         disks = room(count).to(device)
-        print(f"\n{count:,} disks at {width}x{height}")
-        print(f"{'views a call':14}" + "".join(f"{views:9}" for views in batches))
+        title = f"{count:,} disks at {width}x{height}, ms a view"
+        heading(title, *(f"{views} a call" for views in batches))
         best = {}
         for rasterizer in (ours, gsplat) if on_gpu else (ours,):
             times = [
@@ -135,9 +122,9 @@ def main() -> None:
                 for views in batches
             ]
             best[rasterizer] = min(times)
-            print(f"{rasterizer.__name__:14}" + "".join(f"{ms:9.3f}" for ms in times), flush=True)
+            row(rasterizer.__name__, *(f"{ms:.3f}" for ms in times))
         if on_gpu:
-            print(f"gsplat's best / our best: {best[gsplat] / best[ours]:.2f}")
+            print(f"\ngsplat's best / our best: {best[gsplat] / best[ours]:.2f}")
 
 
 if __name__ == "__main__":
