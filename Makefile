@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
+# The tests' rooms are too small to keep two threads busy, so each core runs files of its own.
+ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 NUMBA_NUM_THREADS=1
 
 # Each of these expands to the Debian package in its second argument if the system lacks the first.
 library = $(shell PATH="$$PATH:/sbin" ldconfig -p | grep -qF '$(1)' || echo $(2))
@@ -29,13 +31,13 @@ test: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest
+	$(ONE_THREAD) $(BIN)/pytest -n logical --maxprocesses 4 --dist loadfile
 
 setup: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml | system-packages
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install -e '.[dev]'
+	$(BIN)/pip install --no-compile -e '.[dev]'
 	touch $@
 
 system-packages:

@@ -103,6 +103,16 @@ def test_other_cameras(tmp_path, plain, lenses):
     assert score(capture_of(saved(tmp_path, lenses))) > plain - TOLERANCE
 
 
+def test_upright_photos_give_what_the_same_pixels_give_on_their_side(tmp_path, plain):
+    with edited(saved(tmp_path)) as meta:
+        for frame in meta["frames"]:
+            path = tmp_path / frame["file_path"]
+            Image.open(path).transpose(Image.Transpose.ROTATE_90).save(path, compress_level=1)
+            pose = np.array(frame["transform_matrix"])[:, [1, 0, 2, 3]] * [-1, 1, 1, 1]
+            frame |= {"w": 108, "h": 144, "cx": 54, "cy": 72, "transform_matrix": pose.tolist()}
+    assert score(capture_of(tmp_path)) > plain - TOLERANCE
+
+
 def test_no_points(tmp_path, plain):
     with edited(saved(tmp_path)) as meta:
         del meta["ply_file_path"]

@@ -1,6 +1,7 @@
 """Captures that are not rooms: a walled yard under a sky, and an object on an endless floor."""
 
 from dataclasses import replace
+from functools import cache
 from unittest.mock import patch
 
 import numpy as np
@@ -9,6 +10,7 @@ import torch
 
 from quicksplat_ns import Settings, reconstruct
 from quicksplat_ns.capture.frames import FARTHEST
+from quicksplat_ns.evidence.facts import VOXEL, Evidence
 from quicksplat_ns.mesh import cast_depth, score_mesh
 from quicksplat_ns.rooms import generate_room
 from quicksplat_ns.rooms.layout import lay_out
@@ -43,6 +45,7 @@ def yard():
     )
 
 
+@cache
 def object_on_a_plain():
     """A chest on a floor that runs to the horizon, which the cameras see."""
     layout = lay_out(1, "orbit")
@@ -87,7 +90,7 @@ def test_the_sky_does_not_become_a_ceiling(priors):
 
 
 def test_an_orbited_object_is_meshed_and_the_endless_floor_is_cut_off():
-    """With the control: the priors fill so much floor that one core needs minutes."""
+    """With the control: the priors fill three rooms' worth of floor, which takes minutes."""
     room = object_on_a_plain()
     result = reconstruct(under_clouds(room), Settings(priors="none", refinement="none"))
     mesh, scene = result.mesh.to("cpu"), result.scene
@@ -98,3 +101,14 @@ def test_an_orbited_object_is_meshed_and_the_endless_floor_is_cut_off():
 
     on_the_object = room.truth.cameras.unproject(room.truth.depth)[..., 2] > 0.03
     assert score_mesh(mesh, room.truth.where(on_the_object))["f_5cm"] > 0.7
+
+
+def test_the_networks_get_all_of_the_near_floor_and_a_bounded_part_of_the_rest():
+    """Exact depth to the horizon is the worst case. Their memory follows the floor's area."""
+    room = object_on_a_plain()
+    truth = room.truth
+    seeds = Evidence(room.capture.views, truth, truth, room.capture.points).seeds[0]
+    assert seeds.centres(VOXEL).sub(truth.cameras.centres.mean(0)).norm(dim=1).max() < 11
+    maps = truth.thinned(160)
+    points = maps.cameras.unproject(maps.depth)[(maps.depth > 0) & (maps.depth < 5)]
+    assert (seeds.find(torch.floor(points / VOXEL)) >= 0).all()
