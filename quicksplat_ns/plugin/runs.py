@@ -19,6 +19,7 @@ from nerfstudio.pipelines.base_pipeline import Pipeline
 from scipy.spatial import KDTree
 from torch import Tensor
 
+from quicksplat_ns import backend
 from quicksplat_ns.capture import Cameras, DepthMaps, Points, Similarity, Views, frames
 from quicksplat_ns.errors import QuickSplatError
 from quicksplat_ns.plugin.configs import QuickSplatTrainerConfig
@@ -80,7 +81,7 @@ class Run:
 
     model: Model
     manager: CaptureDataManager  # of the run's capture and split, whatever its own manager is
-    cameras: Cameras  # of the training photos, with the run's corrections, on the model's device
+    cameras: Cameras  # of the training photos, with the run's corrections, on our device
     input_to_working: Similarity
     scene: Scene | None  # if the run is ours
 
@@ -125,7 +126,8 @@ def _of_another_method(pipeline: Pipeline) -> Run:
     model, theirs = pipeline.model, pipeline.datamanager.config
     ours = FullImageDatamanagerConfig(data=theirs.data, dataparser=theirs.dataparser)
     manager = CaptureDataManager(ours, test_mode=pipeline.datamanager.test_mode)
-    cameras = from_nerfstudio(_as_trained(manager.train_dataset.cameras, pipeline)).to(model.device)
+    device = backend.usable(model.device)  # their model may run where our kernels cannot
+    cameras = from_nerfstudio(_as_trained(manager.train_dataset.cameras, pipeline)).to(device)
 
     probes = cameras.probes()
     depth = _render_depth(model, probes)
