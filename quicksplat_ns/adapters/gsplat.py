@@ -22,7 +22,7 @@ def require(device: torch.device) -> None:
         raise QuickSplatError(f"gsplat cannot run on a CPU. Use an NVIDIA GPU, {_INSTEAD}.")
     try:
         from gsplat.cuda._backend import _C  # compiles on first use; None if there is no nvcc
-    except (ImportError, OSError, RuntimeError) as fault:
+    except Exception as fault:  # a failed build raises all kinds
         raise QuickSplatError(f"{fault}\ngsplat did not build. Mend that, {_INSTEAD}.") from fault
     if _C is None:
         raise QuickSplatError(f"gsplat needs nvcc to build. Install CUDA's toolkit, {_INSTEAD}.")

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import json
 import math
-from contextlib import redirect_stdout, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from io import StringIO
 from pathlib import Path
 
 import torch
@@ -34,8 +33,7 @@ class Entry:
 
     @staticmethod
     def open(config_path: Path) -> Entry:
-        with redirect_stdout(StringIO()):  # the stock parser prints every index of its split
-            config, pipeline = open_run(config_path)
+        config, pipeline = open_run(config_path)
         return Entry(config_path.parent, config.method_name, Run.of(pipeline))
 
     @cached_property
