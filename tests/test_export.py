@@ -25,7 +25,6 @@ from quicksplat_ns.mesh import read_mesh
 from quicksplat_ns.plugin.meshing import mesh_run
 from quicksplat_ns.plugin.runs import Run, open_run
 from quicksplat_ns.readers.cameras import from_nerfstudio, to_nerfstudio
-from tests.twins.mesh import require_open3d
 from tests.twins.shapes import box_depth, looking
 
 ROOM = torch.tensor([[-2.0, -1.5, 0], [2, 1.5, 2.4]])
@@ -168,8 +167,10 @@ def test_unsupported_surface_can_be_dropped(export, tmp_path):
     )
 
 
-def test_a_simplified_mesh_keeps_its_shape_and_its_texture_keeps_the_colours(export):
-    require_open3d()
+def test_a_simplified_mesh_keeps_its_shape_and_its_texture_keeps_the_colours(export, monkeypatch):
+    pytest.importorskip("fast_simplification")
+    monkeypatch.setattr("quicksplat_ns.mesh.editing._ROUGH_FACES", 2000)
+    monkeypatch.setattr("quicksplat_ns.readers.lens.WORKING_PIXELS", 48 * 36)  # as large photos are
     mesh = export("--target-num-faces", 600, "--texture", "--format", "glb")
     assert 550 < len(mesh.faces) <= 600
     assert_on_the_walls(in_true_frame(mesh))

@@ -15,7 +15,7 @@ from quicksplat_ns.errors import QuickSplatError
 from quicksplat_ns.files import write_together
 from quicksplat_ns.mesh import Mesh
 from quicksplat_ns.mesh.atlas import unwrap
-from quicksplat_ns.mesh.editing import floor_height
+from quicksplat_ns.mesh.editing import floor_height, simplified
 from quicksplat_ns.mesh.formats import write_export
 from quicksplat_ns.mesh.texture import bake
 from tests.twins.shapes import box_depth, looking, nearest, plane_depth
@@ -127,6 +127,16 @@ def test_a_ramp_that_passes_under_itself_gets_texels_for_both_levels():
 def test_a_texture_too_small_for_the_pieces_is_refused():
     with pytest.raises(QuickSplatError, match="too many pieces"):
         unwrap(square(10, 0), 0.01, 64)
+
+
+def test_a_sieve_is_simplified_as_far_as_asked_and_keeps_its_colours():
+    pytest.importorskip("fast_simplification")
+    mesh = square(1, 0)
+    colours = (127 * (mesh.vertices + 1)).byte()
+    sieve = replace(mesh, colours=colours).where(torch.rand(len(colours)) > 0.1)
+    small = simplified(sieve, 100)
+    assert 90 < len(small.faces) <= 100
+    assert (small.colours - 127 * (small.vertices + 1)).abs().mean() < 8
 
 
 def test_the_floor_is_neither_a_larger_table_nor_a_pit():

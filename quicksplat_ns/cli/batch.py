@@ -4,7 +4,7 @@ import gc
 import hashlib
 import json
 import sys
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 
@@ -74,9 +74,9 @@ def _config(settings: Settings, shrink: float) -> configs.QuickSplatTrainerConfi
 def _mesh_scene(entry: Entry, config: configs.QuickSplatTrainerConfig, recipe: dict) -> None:
     """An earlier result stays as it is until there is a new one."""
     config.data = config.pipeline.datamanager.data = entry.scene
-    config = replace(config, run_dir=entry.folder, experiment_name=entry.folder.name)
+    config.run_dir, config.experiment_name = entry.folder, entry.folder.name
     device = backend.default_device()
-    pipeline = config.pipeline.setup(device=device)
+    pipeline = config.pipeline.setup(device=device.type)
     fingerprint = _fingerprint(pipeline.datamanager, recipe)
     if entry.skip_if_finished(fingerprint):
         CONSOLE.print(f"Finished before: {entry.row['mesh']}")

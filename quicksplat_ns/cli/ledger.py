@@ -73,8 +73,8 @@ class Ledger:
         known = {os.path.realpath(entry.scene): entry for entry in self._read_notes()}
         self.taken = {path.name.casefold() for path in (self.path, *self.folder.glob("*"))}
         given = {os.path.realpath(scene): Path(os.path.abspath(scene)) for scene in scenes}
-        entries = [known.pop(real, None) or self._new_entry(given[real]) for real in given]
-        earlier = [entry for entry in known.values() if entry.has_result]
+        entries = [known.get(real) or self._new_entry(scene) for real, scene in given.items()]
+        earlier = [entry for real, entry in known.items() if real not in given and entry.has_result]
         for entry in earlier:
             entry.show_result("earlier")
         self.entries = entries + earlier

@@ -92,10 +92,10 @@ def _laid_out(flat: Tensor, charts: Tensor, texel: float, side: int) -> Atlas:
     flat = flat - low[charts, None]
     tall = sizes[:, 1] > sizes[:, 0]  # these are laid on their side
     flat = torch.where(tall[charts, None, None], flat.flip(2), flat)
-    sizes = sizes.sort(dim=1, descending=True).values.double().numpy()
+    lying = sizes.sort(dim=1, descending=True).values.double().numpy()
 
     while True:
-        insides = np.ceil(sizes / texel).clip(min=1).astype(np.int64)
+        insides = np.ceil(lying / texel).clip(min=1).astype(np.int64)
         gutters = (insides[:, 1:] // _SIDE_A_GUTTER).clip(*_GUTTERS)
         boxes = insides + 2 * gutters
         area, widest = boxes.prod(axis=1).sum(), boxes[:, 0].max()

@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 from scipy.spatial import KDTree
+from torch import Tensor
 
 from quicksplat_ns.mesh.triangles import Mesh
+from quicksplat_ns.sparse import mean_by_row
 
+_ROUGH_FACES, _ROUGH_EXCESS = 30_000, 1.5  # the first pass leaves this many, or so many times more
+_HASTE = 3  # of 10. At the default of 7, more faces fold over.
 _LEVEL = 0.9  # the least upward part of a floor's normal
 _FLOOR_BAND = 0.04  # how far a floor may stray up or down, in the working unit
 _FLOOR_SHARE = 0.2  # of the largest level surface: a table may be larger than what is seen of it
@@ -15,24 +21,45 @@ _LEAST_FLOOR = 0.1  # an area
 
 
 def simplified(mesh: Mesh, most_faces: int) -> Mesh:
-    """By quadric edge collapse, which spends the faces where the surface bends."""
+    """By quadric edge collapse, which spends the faces where the surface bends.
+
+    The first library is ten times faster, but stalls on holes and loops. The second does not.
+    """
     if len(mesh.faces) <= most_faces:
         return mesh
-    import open3d  # takes seconds, and no other part of an export needs it
+    import fast_simplification
+    import pymeshlab  # no other part of an export needs these
 
-    triples = open3d.utility.Vector3dVector
-    theirs = open3d.geometry.TriangleMesh(
-        triples(mesh.vertices.double().numpy()),
-        open3d.utility.Vector3iVector(mesh.faces.int().numpy()),
+    points, triangles = mesh.vertices.double().numpy(), mesh.faces.int().numpy()
+    rough = min(len(triangles), max(_ROUGH_FACES, round(_ROUGH_EXCESS * most_faces)))
+    meshes = pymeshlab.MeshSet()
+    meshes.add_mesh(
+        pymeshlab.Mesh(
+            *fast_simplification.simplify(points, triangles, target_count=rough, agg=_HASTE)
+        )
     )
-    theirs.vertex_colors = triples(mesh.colours.double().numpy())
-    theirs = theirs.simplify_quadric_decimation(most_faces)
-    parts = theirs.vertices, theirs.triangles, theirs.vertex_colors
-    vertices, faces, colours = (torch.from_numpy(np.array(part)) for part in parts)
-    _, nearest = KDTree(mesh.vertices.numpy()).query(vertices.numpy())
-    support = None if mesh.support is None else mesh.support[nearest]
-    result = Mesh(vertices.to(mesh.vertices), faces.long(), colours.round().byte(), support)
-    return result.without_floaters(0)
+    meshes.meshing_decimation_quadric_edge_collapse(
+        targetfacenum=most_faces, preservenormal=True, planarquadric=True
+    )
+    result = meshes.current_mesh()
+    vertices, faces = result.vertex_matrix(), torch.from_numpy(result.face_matrix()).long()
+    if len(faces) == 0:
+        return replace(mesh, faces=faces)
+
+    # A new vertex stands for the old one nearest to it, and for those that it is nearest to.
+    sources = np.concatenate([KDTree(points).query(vertices)[1], np.arange(len(points))])
+    rows = torch.tensor(
+        np.concatenate([np.arange(len(vertices)), KDTree(vertices).query(points)[1]])
+    )
+
+    def averaged(values: Tensor) -> Tensor:
+        return mean_by_row(values[sources].float(), rows, len(vertices))
+
+    colours = averaged(mesh.colours).round().byte()
+    support = None if mesh.support is None else averaged(mesh.support[:, None])[:, 0]
+    return Mesh(
+        torch.from_numpy(vertices).contiguous(), faces.contiguous(), colours, support
+    ).without_floaters(0)
 
 
 def floor_height(mesh: Mesh) -> float | None:

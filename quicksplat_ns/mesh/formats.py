@@ -17,7 +17,8 @@ from quicksplat_ns.mesh.files import needs_doubles, ply_parts
 from quicksplat_ns.mesh.texture import Texture
 from quicksplat_ns.mesh.triangles import Mesh
 
-_JPEG_QUALITY = 95
+_PNG = {"format": "png", "compress_level": 1}  # beside a mesh: not every reader has JPEG
+_JPEG = {"format": "jpeg", "quality": 95, "subsampling": 0}  # coarser colour would cross gutters
 _DIGITS = 7  # in an OBJ, counted from the mesh's extent
 _LINES_AT_ONCE = 100_000
 # glTF's names for things
@@ -30,14 +31,14 @@ _UNLIT = "KHR_materials_unlit"
 def write_export(mesh: Mesh, texture: Texture | None, path: Path) -> list[Path]:
     """Writes a mesh on the CPU in the format of the path's suffix, and gives all the files."""
     # Named after the format too, so that an export in another leaves it alone.
-    image = path.with_name(f"{path.stem}_{path.suffix[1:]}.jpg")
+    image = path.with_name(f"{path.stem}_{path.suffix[1:]}.png")
     files = {}
     if texture is not None and path.suffix != ".glb":
-        files[image] = [_jpeg(texture)]
+        files[image] = [_encoded(texture, _PNG)]
     if path.suffix == ".glb":
         files[path] = _glb_parts(mesh, texture)
     elif path.suffix == ".ply":
-        files[path] = ply_parts(mesh, texture and (image.name, texture.from_below()))
+        files[path] = ply_parts(mesh, (image.name, texture.from_below()) if texture else None)
     elif texture is None:
         files[path] = _obj_parts(mesh)
     else:
@@ -48,12 +49,9 @@ def write_export(mesh: Mesh, texture: Texture | None, path: Path) -> list[Path]:
     return list(files)
 
 
-def _jpeg(texture: Texture) -> bytes:
+def _encoded(texture: Texture, options: dict[str, Any]) -> bytes:
     buffer = io.BytesIO()
-    # Subsampled colour would cross the gutters between charts.
-    Image.fromarray(texture.image.numpy()).save(
-        buffer, "jpeg", quality=_JPEG_QUALITY, subsampling=0
-    )
+    Image.fromarray(texture.image.numpy()).save(buffer, **options)
     return buffer.getvalue()
 
 
@@ -100,7 +98,7 @@ def _glb_parts(mesh: Mesh, texture: Texture | None) -> list[bytes]:
         faces, surface["baseColorTexture"] = corners, {"index": 0}
 
     arrays = [*attributes.values(), faces.astype(np.uint32).reshape(-1, 1)]
-    blobs = [array.tobytes() for array in arrays] + ([_jpeg(texture)] if texture else [])
+    blobs = [array.tobytes() for array in arrays] + ([_encoded(texture, _JPEG)] if texture else [])
     views = [
         {"buffer": 0, "byteOffset": sum(map(len, blobs[:index])), "byteLength": len(blob)}
         for index, blob in enumerate(blobs)

@@ -191,4 +191,4 @@ def _image(atlas: Atlas, colours: np.ndarray) -> Tensor:
     )
     table = np.empty((len(places) + 1, 3), np.uint8)
     table[nearest.reshape(-1)[places]] = colours.round().clip(0, 255)
-    return torch.from_numpy(table.take(nearest, axis=0))
+    return torch.from_numpy(table.take(np.asarray(nearest, np.intp), axis=0))

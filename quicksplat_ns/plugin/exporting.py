@@ -48,8 +48,8 @@ def export(options: ExportMesh) -> None:
     CONSOLE.print(f"Mesh of {len(mesh.faces):,} triangles, {where}: {path}")
     if texture is not None:
         height, width, _ = texture.image.shape
-        held_in = " and ".join(other.name for other in others) or "the same file"
-        CONSOLE.print(f"Its texture of {width}x{height} pixels is in {held_in}.")
+        needs = "".join(f" Keep {other.name} beside it." for other in others)
+        CONSOLE.print(f"Its texture has {width}x{height} pixels.{needs}")
     if needs_doubles(mesh):
         CONSOLE.print(
             "Its coordinates are too large for single precision. The file holds them, but Blender "
