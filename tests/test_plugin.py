@@ -1,5 +1,6 @@
 """The commands, end to end. Nerfstudio starts slowly, so only a few get a process of their own."""
 
+import gc
 import gzip
 import importlib
 import json
@@ -21,10 +22,14 @@ import torch
 from nerfstudio.data.scene_box import OrientedBox
 from PIL import Image
 from plyfile import PlyData, PlyElement
+from pytorch_msssim import SSIM
 from scipy.spatial.transform import Rotation
+from torchmetrics.image import PeakSignalNoiseRatio
+from torchvision.models import alexnet
 
 from quicksplat_ns.capture import Similarity
 from quicksplat_ns.mesh import read_mesh, read_truth, score_mesh
+from quicksplat_ns.readers.keyframes import subset
 from quicksplat_ns.rooms import generate_room, save_room
 
 CONTROL = "--pipeline.model.priors", "none"
@@ -86,6 +91,7 @@ def run(room):
         cwd=room.folder.parent,
     )
     assert result.returncode == 0, result.stderr
+    assert "GradScaler" not in result.stderr
     assert sorted(room.folder.rglob("*")) == before
     (config,) = room.folder.parent.glob("outputs/*/quicksplat/*/config.yml")
     report = json.loads(config.with_name("report.json").read_text())
@@ -152,7 +158,9 @@ def listening_hosts(*words, log):
 
 
 def test_viewers_listen_on_loopback(run, tmp_path):
-    assert re.search(r"Viewer running locally at: http://127\.0\.0\.1:\d+", run.printed)
+    port = re.search(r"Viewer: http://127\.0\.0\.1:(\d+)", run.printed)[1]
+    assert f"ssh -L {port}:127.0.0.1:{port}" in run.printed
+    assert f"-p 127.0.0.1:{port}:{port}" in run.printed
     hosts = listening_hosts("ns-viewer", "--load-config", run.config, log=tmp_path / "log")
     assert hosts == {"127.0.0.1"}
 
@@ -170,7 +178,7 @@ def test_a_host_given_to_the_viewer_holds(run, call, monkeypatch):
 def test_outputs_match_the_truth_in_held_out_views(room, pipeline):
     camera = pipeline.datamanager.eval_dataset.cameras[1:2]
     outputs = {k: v.cpu() for k, v in pipeline.model.get_outputs_for_camera(camera).items()}
-    assert outputs.keys() == {"rgb", "depth", "normals", "accumulation"}
+    assert outputs.keys() == {"rgb", "depth", "normals", "accumulation", "support"}
     solid = outputs["accumulation"][..., 0] > 0.9
     assert solid.float().mean() > 0.5
 
@@ -181,15 +189,22 @@ def test_outputs_match_the_truth_in_held_out_views(room, pipeline):
     facing = torch.cosine_similarity(2 * outputs["normals"] - 1, down.cross(across, dim=-1), dim=-1)
     assert facing[solid].median() > 0.85
 
+    red, _, blue = outputs["support"][solid].T
+    assert (red > blue + 0.3).any()  # what no photo measured
+    assert (blue > 0.5).any()
+
     elsewhere = OrientedBox.from_params((50.0, 0.0, 0.0), (0.0, 0.0, 0.0), (1.0, 1.0, 1.0))
     assert not pipeline.model.get_outputs_for_camera(camera, elsewhere)["accumulation"].any()
 
 
-def test_ns_eval_and_ns_render(run, call, tmp_path):
+def test_ns_eval_and_ns_render(run, call, tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path))
     call("eval", "--load-config", run.config)
     results = json.loads((tmp_path / "output.json").read_text())["results"]
     assert results["psnr"] > 15
     assert 0.4 < results["ssim"] < 1
+    assert "lpips" not in results
+    assert "LPIPS is left out" in capsys.readouterr().out
 
     names = "--rendered-output-names", "rgba", "normals", "raw-depth", "--image-format", "png"
     call("render", "dataset", "--load-config", run.config, *names)
@@ -198,9 +213,80 @@ def test_ns_eval_and_ns_render(run, call, tmp_path):
         assert 50 < np.median(np.load(file)) < 500  # in the input's centimetres
 
 
+def test_scores_are_splatfactos_with_lpips_where_its_weights_are(pipeline, tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path))
+    weights = alexnet().state_dict()  # random, and the unused classifier's take no room
+    weights |= {k: torch.zeros(()).expand_as(v) for k, v in weights.items() if "classifier" in k}
+    (tmp_path / "hub/checkpoints").mkdir(parents=True)
+    torch.save(weights, tmp_path / "hub/checkpoints/alexnet-owt-7be5be79.pth")
+    dataset = pipeline.datamanager.eval_dataset
+    one = type(dataset)(subset(dataset._dataparser_outputs, [0]))
+    monkeypatch.setattr(pipeline.datamanager, "eval_dataset", one)
+    ours = pipeline.get_average_eval_image_metrics(get_std=True)
+
+    rendered = pipeline.model.get_outputs_for_camera(one.cameras[:1])["rgb"].cpu()
+    planes = [image.permute(2, 0, 1)[None] for image in (one[0]["image"], rendered)]
+    assert ours["psnr"] == pytest.approx(float(PeakSignalNoiseRatio(1.0)(*planes)), abs=1e-3)
+    assert ours["ssim"] == pytest.approx(float(SSIM(data_range=1.0)(*planes)), abs=1e-4)
+    assert 0 < ours["lpips"] < 1
+    assert ours["psnr_std"] == ours["lpips_std"] == 0  # of one photo
+
+
+@pytest.mark.skipif(not shutil.which("ffmpeg"), reason="ns-render needs ffmpeg")
+def test_ns_render_follows_paths(run, pipeline, call, tmp_path):
+    call("render", "interpolate", "--load-config", run.config, "--interpolation-steps", 2)
+    assert (tmp_path / "renders/output.mp4").stat().st_size > 1000
+
+    pose = torch.eye(4)
+    pose[:3] = pipeline.datamanager.eval_dataset.cameras.camera_to_worlds[0]
+    path = {"render_width": 64, "render_height": 48, "seconds": 1}
+    path["camera_path"] = [{"camera_to_world": pose.flatten().tolist(), "fov": 60}]
+    (tmp_path / "camera_path.json").write_text(json.dumps(path))
+    call("render", "camera-path", "--load-config", run.config, "--output-format", "images")
+    assert Image.open(tmp_path / "renders/output/00000.jpg").entropy() > 5
+
+    (tmp_path / "camera_path.json").write_text(json.dumps(path | {"camera_type": "fisheye"}))
+    with pytest.raises(SystemExit, match=r"^Error: .*pinhole cameras only"):
+        call("render", "camera-path", "--load-config", run.config)
+
+
+@pytest.mark.parametrize(
+    ("words", "advice"),
+    [
+        *(
+            (f"exporter {name} --output-dir exports", "ns-export quicksplat-mesh")
+            for name in ("tsdf", "poisson", "pointcloud", "marching-cubes")
+        ),
+        ("render spiral", "ns-render interpolate"),
+        ("render interpolate --render-nearest-camera True", "ns-render dataset"),
+        ("render camera-path", "Render tab"),
+    ],
+)
+def test_a_stock_command_that_cannot_serve_us_says_what_to_use(run, call, words, advice):
+    with pytest.raises(SystemExit, match=f"^Error: .*{advice}"):
+        call(*words.split(), "--load-config", run.config)
+
+
+def test_exported_cameras_are_the_corrected_ones(run, pipeline, call, tmp_path):
+    call("exporter", "cameras", "--load-config", run.config, "--output-dir", tmp_path)
+    frames = json.loads((tmp_path / "transforms_train.json").read_text())
+    poses = torch.tensor([frame["transform"] for frame in frames])
+    corrected = pipeline.model.scene.cameras.to("cpu").moved(pipeline.model.to_parser)
+    torch.testing.assert_close(poses[:, :, 3], corrected.centres, atol=1e-5, rtol=0)
+    given = pipeline.datamanager.train_dataset.cameras.camera_to_worlds
+    assert 1e-4 < (poses - given).abs().max() < 0.1
+    assert len(json.loads((tmp_path / "transforms_eval.json").read_text())) == 3
+
+
 def test_the_stock_exporter_writes_our_disks_as_flat_splats(run, pipeline, call, tmp_path):
     call("exporter", "gaussian-splat", "--load-config", run.config, "--output-dir", tmp_path)
-    table = PlyData.read(tmp_path / "splat.ply")["vertex"]
+    ply = PlyData.read(tmp_path / "splat.ply")
+    table = ply["vertex"]
+    # The layout of 3D Gaussian Splatting, with harmonics of degree 0.
+    names = "x y z nx ny nz f_dc_0 f_dc_1 f_dc_2 opacity scale_0 scale_1 scale_2"
+    names += " rot_0 rot_1 rot_2 rot_3"
+    assert table.data.dtype == np.dtype([(name, "<f4") for name in names.split()])
+    assert not ply.text
 
     def columns(*names):
         return torch.tensor(np.stack([table[name] for name in names], axis=1))
@@ -227,6 +313,7 @@ def test_options_of_the_model_and_of_a_named_parser_hold(room, call, tmp_path):
     (path,) = tmp_path.glob("outputs/*/quicksplat-fast/*/report.json")
     report = json.loads(path.read_text())
     assert "refinement" not in report["seconds"]
+    assert gc.get_freeze_count() > 0  # the imports' objects
     assert report["counts"]["points"] > 0
     assert Similarity(np.array(report["frames"]["input_to_working"])).scale == pytest.approx(0.01)
 
@@ -236,7 +323,7 @@ def test_a_missing_folder_gives_one_message(tmp_path):
     assert result.returncode == 1
     assert result.stderr.splitlines()[-1].startswith(f"Error: {tmp_path}/[bold]nowhere does not")
     assert "Traceback" not in result.stdout + result.stderr
-    assert not list(tmp_path.rglob("mesh.ply"))
+    assert not list(tmp_path.iterdir())
 
 
 def cut_a_photo_short(folder):
@@ -264,11 +351,24 @@ def blank_out(folder):
         (drop_the_points, "quicksplat-paper", "no surface"),
     ],
 )
-def test_a_failed_run_gives_one_message_and_no_mesh(room, call, tmp_path, damage, method, message):
+def test_a_failed_run_gives_one_message_and_no_folder(
+    room, call, tmp_path, damage, method, message
+):
     damage(shutil.copytree(room.folder, tmp_path / "room"))
     with pytest.raises(SystemExit, match=f"^Error: .*{message}"):
         call("train", method, "--data", "room", *NO_VIEWER)
-    assert not list(tmp_path.rglob("mesh.ply"))
+    assert not (tmp_path / "outputs").exists()
+
+
+def test_a_failed_run_leaves_a_folder_that_was_there_before(call, tmp_path):
+    notes = tmp_path / "outputs/absent/quicksplat/mine/notes.txt"
+    notes.parent.mkdir(parents=True)
+    notes.touch()
+    for timestamp in ("mine", "new"):
+        with pytest.raises(SystemExit, match=r"^Error: "):
+            call("train", "quicksplat", "--data", "absent", "--timestamp", timestamp, *NO_VIEWER)
+    assert list(notes.parents[1].iterdir()) == [notes.parent]
+    assert notes.exists()
 
 
 @pytest.mark.parametrize(
@@ -285,14 +385,47 @@ def test_an_option_that_cannot_work_is_refused(room, call, option, value, messag
         call("train", "quicksplat", "--data", room.folder, *NO_VIEWER, option, value)
 
 
-def test_discovery_loads_nothing_heavy_and_the_presets_differ_as_documented(tmp_path):
-    script = """
-import json, sys
-import method_configs.quicksplat as methods
-models = [getattr(methods, "QUICKSPLAT" + name).config.pipeline.model for name in ("", "_FAST", "_PAPER")]
-print(json.dumps([[(m.correct_poses, m.stereo, m.refinement) for m in models], list(sys.modules)]))
-"""  # noqa: E501
-    presets, modules = json.loads(command(sys.executable, "-c", script, cwd=tmp_path).stdout)
-    assert presets == [[True, True, "anchored"], [True, True, "none"], [False, False, "published"]]
+DISCOVERY = """
+import gc, importlib, json, sys, warnings
+import tyro, yaml
+from nerfstudio.plugins import registry
+
+found, registry.entry_points = registry.entry_points, lambda group: found(group="none")
+from nerfstudio.configs import method_configs as stock
+
+def state():
+    names = {
+        (name, key): id(value) for name, module in list(sys.modules.items())
+        if name.split(".")[0] in ("nerfstudio", "viser") and module not in (stock, registry)
+        for key, value in vars(module).items() if key != "__warningregistry__"
+    }
+    parsed = {
+        name: yaml.dump(tyro.cli(stock.AnnotatedBaseConfigUnion, args=[name, "--data", "room"]))
+        for name in stock.method_configs
+    }
+    return names, parsed, list(warnings.filters), gc.get_freeze_count()
+
+listed, before = set(stock.all_methods), state()
+registry.entry_points = found
+sys.modules["nerfstudio.configs.external_methods"].external_methods.clear()  # slow to list again
+importlib.reload(stock)
+assert before == state()
+added = sorted(set(stock.all_methods) - listed)
+models = [stock.all_methods[name].pipeline.model for name in added]
+presets = {n: (m.correct_poses, m.stereo, m.refinement) for n, m in zip(added, models)}
+print(json.dumps([presets, sorted(before[1]), list(sys.modules)]))
+"""
+
+
+def test_discovery_adds_our_presets_changes_no_stock_method_and_loads_nothing_heavy(tmp_path):
+    result = command(sys.executable, "-c", DISCOVERY, cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+    presets, stock, modules = json.loads(result.stdout)
+    assert presets == {
+        "quicksplat": [True, True, "anchored"],
+        "quicksplat-fast": [True, True, "none"],
+        "quicksplat-paper": [False, False, "published"],
+    }
+    assert {"nerfacto", "splatfacto"} < set(stock)
     heavy = {"numba", "quicksplat_ns.capture", "quicksplat_ns.plugin.model", "safetensors"}
     assert not heavy & set(modules)

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from nerfstudio.engine.trainer import Trainer
+from nerfstudio.utils import writer
 from rich import progress as bars
 from torch import Tensor
 
@@ -144,6 +145,9 @@ class QuickSplatTrainer(Trainer):
             yield
         except SystemExit:
             if self.config.new_folders and not any(self.checkpoint_dir.glob("*.ckpt")):
+                while writer.EVENT_WRITERS:  # TensorBoard's thread would write on
+                    if isinstance(log := writer.EVENT_WRITERS.pop(), writer.TensorboardWriter):
+                        log.tb_writer.close()
                 shutil.rmtree(self.base_dir, ignore_errors=True)
                 with suppress(OSError):  # another run is in it by now
                     for folder in self.config.new_folders[1:]:
