@@ -1,6 +1,7 @@
 """Captures of a painted plane, so that any pixel's colour and depth have a closed form."""
 
 import json
+import threading
 
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ from scipy.spatial.transform import Rotation
 from quicksplat_ns.errors import QuickSplatError
 from quicksplat_ns.readers import CaptureDataManager, load_capture, load_held_out
 from quicksplat_ns.readers.images import read_mask
+from quicksplat_ns.readers.lens import Lens
 
 LENS = {"fl_x": 60.0, "fl_y": 62.0, "cx": 33.0, "cy": 22.0, "w": 64, "h": 48}
 HEIGHT = 3.0  # of the plane, which the cameras look up at
@@ -197,6 +199,22 @@ def test_depth_on_some_frames_at_any_resolution_lies_on_the_plane(tmp_path, lens
     points = capture.input_to_world.inverse().apply(maps.cameras.unproject(maps.depth))
     error = (points[maps.confidence > 0][:, 2] - HEIGHT).abs().mean()
     assert error < (0.01 if "k1" in lens else 0.004)  # undistortion takes the nearest pixel
+
+
+def test_photos_and_depth_maps_are_decoded_side_by_side(tmp_path, monkeypatch):
+    write_capture(tmp_path)
+    np.save(tmp_path / "depth.npy", np.ones((48, 64)))
+    for index in range(4):
+        edit_frame(tmp_path, index, depth_file_path="depth.npy")
+    manager = CaptureDataManager(FullImageDatamanagerConfig(data=tmp_path))
+    all_four, straighten = threading.Barrier(4, timeout=60), Lens.straighten
+
+    def together(*arguments):
+        all_four.wait()
+        return straighten(*arguments)
+
+    monkeypatch.setattr(Lens, "straighten", together)
+    assert manager.train_dataset.depth_maps(manager.training_views()).depth.all()
 
 
 def palette_with_white_first(counts):

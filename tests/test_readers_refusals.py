@@ -3,6 +3,7 @@
 import shutil
 import struct
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -128,6 +129,14 @@ def test_points_in_another_unit(tmp_path):
     assert_refused(tmp_path, "lie about 1,000 times as far .* or leave them out")
 
 
+@pytest.mark.parametrize(("far", "with_points"), [(1e5, True), (200, False)])
+def test_a_camera_far_from_the_rest(tmp_path, far, with_points):
+    with edited(saved(tmp_path)) as meta:
+        meta["frames"][2]["transform_matrix"][0][3] += far
+        meta["ply_file_path"] *= with_points
+    assert_refused(tmp_path, f"{THIRD} stands .* times as far out as the others. Remove")
+
+
 def test_equirectangular_cameras(tmp_path):
     with edited(saved(tmp_path)) as meta:
         meta["camera_model"] = "EQUIRECTANGULAR"
@@ -165,6 +174,16 @@ def test_all_cameras_in_one_position(tmp_path):
 )
 def test_camera_axes_so_wrong_that_no_views_agree(tmp_path, mistake, advice):
     assert_refused(reposed(saved(tmp_path), mistake), f"No views agree .* in {tmp_path}.*{advice}")
+
+
+def test_wrong_axes_do_not_pass_because_one_group_of_views_agrees(tmp_path, monkeypatch):
+    """Percentages for the given poses, then for corrections, of which the best is advised."""
+    shares = iter([1, 12, 6, 0, 13, *(0, 0, 0), *(1, 36, 14), *(22, 59, 56)])
+    monkeypatch.setattr(
+        "quicksplat_ns.readers.agreement._probe",
+        lambda *_: SimpleNamespace(share=next(shares) / 100),
+    )
+    assert_refused(saved(tmp_path), "with each pose inverted[.]")
 
 
 def test_a_plain_room_is_not_taken_for_wrong_axes(tmp_path):

@@ -22,9 +22,11 @@ from quicksplat_ns.errors import QuickSplatError
 from quicksplat_ns.readers.agreement import require_agreement
 from quicksplat_ns.readers.cameras import from_nerfstudio
 from quicksplat_ns.readers.dataset import PinholeDataset
+from quicksplat_ns.readers.frames import require_no_stray_camera
 from quicksplat_ns.readers.keyframes import keyframes, subset
 from quicksplat_ns.readers.parser import CaptureParser, input_to_parser
 from quicksplat_ns.readers.summary import summarise
+from quicksplat_ns.stereo.scale import ENOUGH_POINTS
 
 EXTENDED = NerfstudioDataParserConfig, ColmapDataParserConfig, ScanNetppDataParserConfig
 MOST_HELD_OUT = 400  # photos: Nerfstudio keeps them all in memory
@@ -99,15 +101,17 @@ class CaptureDataManager(FullImageDatamanager):
         """All that a reconstruction may see, on the CPU. The summary is printed first."""
         if announce:
             print(self.summary(), flush=True)
+        metadata, dataset = self.train_dataparser_outputs.metadata, self.train_dataset
+        positions = self.parser_to_world.apply(metadata.get("points3D_xyz", torch.empty(0, 3)))
+        colours = metadata.get("points3D_rgb", torch.empty(0, 3)) / 255
+        centres = dataset.cameras.camera_to_worlds[:, :3, 3].numpy()
+        require_no_stray_camera(centres, dataset.image_filenames, len(positions) >= ENOUGH_POINTS)
         views = self.training_views()
         if views.masks is not None and not views.masks.any():
             raise QuickSplatError(
                 f"The masks of {self.get_datapath()} hide every pixel. Make white what counts."
             )
-        metadata = self.train_dataparser_outputs.metadata
-        positions = self.parser_to_world.apply(metadata.get("points3D_xyz", torch.empty(0, 3)))
-        colours = metadata.get("points3D_rgb", torch.empty(0, 3)) / 255
-        depth = self.train_dataset.depth_maps(views)
+        depth = dataset.depth_maps(views)
         capture = Capture(views, Points(positions, colours), depth, self.input_to_world)
         require_agreement(capture, self.get_datapath(), self.device)
         return capture

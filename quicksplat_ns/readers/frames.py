@@ -14,6 +14,8 @@ INTRINSICS = ("fl_x", "fl_y", "cx", "cy", "w", "h")
 DISTORTION = ("k1", "k2", "k3", "k4", "p1", "p2")  # in the order of `distortion_params`
 CAMERA_TYPES = CAMERA_MODEL_TO_TYPE | {"FULL_OPENCV": CameraType.PERSPECTIVE}
 SKEW = 0.02  # how unequal a rotation's axes may be, from rounding
+# Times as far out as most cameras. Without points, their spread is what a unit is sought from.
+STRAY, STRAY_WITH_POINTS = 100, 10_000
 LENS_TOLERANCE = 0.001  # in focal lengths: about half a pixel at the working size
 
 
@@ -39,6 +41,17 @@ def checked_frames(listing: Listing) -> list[Frame]:
             f"All cameras in {source} have the same position. Walk about while you capture."
         )
     return list(by_photo.values())
+
+
+def require_no_stray_camera(centres: np.ndarray, photos: list[Path], has_points: bool) -> None:
+    """Trackers leave a lost frame at the origin, or far out. Centres are [V, 3], in any frame."""
+    distances = np.linalg.norm(centres - np.median(centres, axis=0), axis=1)
+    usual = np.quantile(distances, 0.9, method="lower")
+    if distances.max() > (STRAY_WITH_POINTS if has_points else STRAY) * usual > 0:
+        raise QuickSplatError(
+            f"The camera of {photos[distances.argmax()]} stands {distances.max() / usual:,.0f} "
+            "times as far out as the others. Remove that frame, and any like it."
+        )
 
 
 def _pose(frame: Frame) -> list[list[float]]:
