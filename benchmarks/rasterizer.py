@@ -19,7 +19,7 @@ from quicksplat_ns.capture import Cameras
 from quicksplat_ns.render import Disks, render, rotations_facing
 
 # Disks, width, height, and the numbers of views to try in a call.
-GPU_CASES = [(250_000, 540, 360, (1, 8, 32, 64, 128)), (1_000_000, 1080, 720, (1, 4, 8, 16, 32))]
+GPU_CASES = [(250_000, 540, 360, (1, 8, 64, 256)), (1_000_000, 1080, 720, (1, 8, 32, 64))]
 CPU_CASES = [(250_000, 270, 180, (8,)), (250_000, 540, 360, (8,))]
 ROOM = (6.0, 5.0, 2.7)
 FURNITURE = 12  # boxes on the floor

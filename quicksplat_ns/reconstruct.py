@@ -94,6 +94,7 @@ def _stages(
     network = priors.stereo if priors else None
     capture, evidence = measure(capture, settings.stereo, network, is_level=saved is not None)
     evidence = short_sighted(evidence)
+    capture = replace(capture, views=evidence.views)
     yield "stereo", None, None
 
     surfaces = with_libraries(settings, _surfaces(evidence, settings, priors, saved))
@@ -106,7 +107,8 @@ def _stages(
         scene = Scene(disks, support, coordinates, cameras, gains, capture.input_to_world)
         yield stage, scene, None
 
-    scene = replace(scene, exposures=exposures_of(scene.disks, evidence.views))
+    del evidence  # meshing needs the room
+    scene = replace(scene, exposures=exposures_of(scene.disks, capture.views))
     mesh = mesh_scene(scene, capture.views)
     if settings.stereo and mesh.measured_share < _LEAST_MEASURED:
         raise QuickSplatError(NO_SURFACE)
@@ -125,23 +127,30 @@ def _surfaces(
         voxels = Voxels.around(disks.positions, VOXEL)[0]
         yield "control", disks, voxels
     else:
-        if len(evidence.seeds[0]) == 0:
-            raise QuickSplatError(NO_SURFACE)
-        scaffold, _ = priors.start(evidence)
-        disks, voxels = priors.decoder(scaffold), scaffold.voxels
-        yield "initializer", disks, voxels
-
-        chosen = evidence.views.cameras.spread(budget_for(disks, gradient.MOST_VIEWS))
-        views = evidence.views[chosen].shrunk_to(gradient.PIXELS)
-        for step in range(settings.steps):
-            signal = gradient.photo_gradient(priors.decoder, scaffold, views)
-            scaffold, _ = priors.step(scaffold, signal, evidence, step)
-            disks, voxels = priors.decoder(scaffold), scaffold.voxels
-            yield "steps", disks, voxels
+        for stage, disks, voxels in _learned(evidence, priors, settings.steps):
+            yield stage, disks, voxels
 
     if settings.refinement != "none":
         for refined in _REFINEMENTS[settings.refinement](disks, evidence, settings.seed):
             yield "refinement", refined, voxels
+
+
+def _learned(evidence: Evidence, priors: Priors, steps: int) -> Iterator[tuple[str, Disks, Voxels]]:
+    seeded = replace(evidence)  # a copy, so that the seeds that it caches are freed with it
+    if len(seeded.seeds[0]) == 0:
+        raise QuickSplatError(NO_SURFACE)
+    scaffold = priors.start(seeded)[0]
+    del seeded
+    disks = priors.decoder(scaffold)
+    yield "initializer", disks, scaffold.voxels
+
+    chosen = evidence.views.cameras.spread(budget_for(disks, gradient.MOST_VIEWS))
+    views = evidence.views[chosen].shrunk_to(gradient.PIXELS)
+    for step in range(steps):
+        scaffold = priors.step(
+            scaffold, gradient.photo_gradient(priors.decoder, scaffold, views), evidence, step
+        )[0]
+        yield "steps", priors.decoder(scaffold), scaffold.voxels
 
 
 def in_working_unit(capture: Capture, metres_per_unit: float | None = None) -> Capture:

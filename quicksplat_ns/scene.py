@@ -60,7 +60,7 @@ class Scene:
 
     def state(self) -> dict[str, Tensor]:
         """Plain tensors, for a checkpoint."""
-        return {field.name: getattr(self.disks, field.name) for field in fields(Disks)} | {
+        state = {field.name: getattr(self.disks, field.name) for field in fields(Disks)} | {
             "support": self.support,
             "voxels": self.voxels,
             "world_to_camera": self.cameras.world_to_camera,
@@ -69,14 +69,16 @@ class Scene:
             "exposures": self.exposures,
             "input_to_world": torch.tensor(self.input_to_world.matrix),
         }
+        return state if self.cameras.far is None else state | {"far": self.cameras.far}
 
     @staticmethod
     def from_state(state: dict[str, Tensor]) -> Scene:
+        width, height = state["image_size"].tolist()
         return Scene(
             Disks(*(state[field.name] for field in fields(Disks))),
             state["support"],
             state["voxels"],
-            Cameras(state["world_to_camera"], state["intrinsics"], *state["image_size"].tolist()),
+            Cameras(state["world_to_camera"], state["intrinsics"], width, height, state.get("far")),
             state["exposures"],
             Similarity(state["input_to_world"].cpu().numpy()),
         )

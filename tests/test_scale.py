@@ -1,16 +1,20 @@
 """What large captures do differently, on small ones with the limits lowered."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 
-from quicksplat_ns.capture import Cameras, DepthMaps, Points, Views
+from quicksplat_ns.capture import Cameras, DepthMaps, Points, Similarity, Views
 from quicksplat_ns.evidence.extent import short_sighted
 from quicksplat_ns.evidence.facts import FACTS, Evidence
+from quicksplat_ns.scene import Scene
 from quicksplat_ns.sparse import Voxels
 from quicksplat_ns.sparse.unet import DenseBottleneck, Level
 from quicksplat_ns.stereo import correct_poses, estimate_depth, groups, typical_depth
 from quicksplat_ns.stereo.neighbours import choose_neighbours
-from tests.stereo_scenes import NO_POINTS, box_depth, box_views
+from tests.stereo_scenes import NO_POINTS, box_cameras, box_depth, box_views
+from tests.test_render import scattered
 
 ASIDE = 6.0, 0, 0
 
@@ -72,6 +76,14 @@ def test_only_in_a_building_do_views_stop_at_the_wall_that_they_face():
     torch.testing.assert_close(
         short_sighted(building).facts(last_wall, 0.04), alone, atol=2e-3, rtol=0
     )
+
+
+def test_a_saved_scene_keeps_its_depth_limits():
+    cameras = replace(box_cameras(2, 16, 12), far=torch.tensor([3.0, 5.0]))
+    scene = Scene(
+        scattered(1), torch.ones(1), torch.ones(1, 3), cameras, torch.ones(2, 3), Similarity()
+    )
+    assert Scene.from_state(scene.state()).corrected(cameras).far.tolist() == [3, 5]
 
 
 def test_the_bottleneck_grows_with_a_corridor_and_not_with_its_bounding_box():

@@ -114,7 +114,7 @@ class Optimizer(nn.Module):
         self, scaffold: Scaffold, gradient: Tensor, evidence: Evidence, time: int
     ) -> Scaffold:
         facts = evidence.facts(scaffold.points.detach(), VOXEL)
-        inputs = torch.cat([_read(scaffold, gradient), facts], dim=1)
+        inputs = _read(scaffold, gradient, facts)
         levels = self.encoder(scaffold.voxels, inputs, time)
         del facts, inputs  # gigabytes, in a building
         level = self.decoder(levels, time)
@@ -161,5 +161,5 @@ def budget(voxels: int, time: int) -> int:
     return max(_FIRST_BUDGET, voxels // 6) >> time
 
 
-def _read(scaffold: Scaffold, gradient: Tensor) -> Tensor:
-    return torch.cat([scaffold.latents.asinh(), gradient], dim=1)
+def _read(scaffold: Scaffold, *others: Tensor) -> Tensor:
+    return torch.cat([scaffold.latents.asinh(), *others], dim=1)

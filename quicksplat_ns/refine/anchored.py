@@ -26,7 +26,7 @@ SCHEDULE = Schedule(
     colour=1.5e-2,
     last_rate=0.1,
 )
-MOST_VIEWS = 160  # for each room
+MOST_VIEWS = 128  # for each room
 PIXELS = 320 * 240  # a view
 _TOLERANCE = 0.02  # a depth error beyond this pulls less and less
 _TRUST_POWER = 8  # of stereo's confidence: only the surest depth may overrule the start

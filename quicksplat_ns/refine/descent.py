@@ -13,7 +13,7 @@ from quicksplat_ns.refine.replay import Replayed
 from quicksplat_ns.render import Disks, Rendering, render
 
 REPORTS = 20  # times that a descent yields its disks
-_VIEWS_A_CALL = 30
+_VIEWS_A_CALL = 20
 
 Objective = Callable[[Rendering, Tensor], Tensor]
 """The loss of a rendering of the views with the given indices. It must be fit to be `Replayed`."""

@@ -18,6 +18,7 @@ from quicksplat_ns.sparse.convolution import Convolution, Wiring
 from quicksplat_ns.sparse.voxels import Voxels
 
 _BRANCH_GAIN = 0.1
+_ROWS_AT_ONCE = 2**20  # through a stem, whose hidden layer is wide
 _KEEP_ABOVE = -2.5  # a logit. What is pruned at a coarse level is lost for good, so be generous.
 _DENSE_REACH = 2  # cells of the coarsest level, which are 64 cm wide at 4 cm voxels
 
@@ -82,7 +83,8 @@ class Encoder(nn.Module):
         self.blocks = nn.ModuleList(Blocks(width, depth, times) for width in widths)
 
     def forward(self, voxels: Voxels, features: Tensor, time: int = 0) -> list[Level]:
-        levels = [Level(voxels, self.blocks[0](self.stem(features), voxels, time))]
+        features = torch.cat([self.stem(some) for some in features.split(_ROWS_AT_ONCE)])
+        levels = [Level(voxels, self.blocks[0](features, voxels, time))]
         for index, down in enumerate(self.downs, 1):
             fine, coarse = levels[-1], levels[-1].voxels.parents
             features = down(fine.features, Wiring.down(fine.voxels, coarse))
@@ -131,7 +133,8 @@ class GenerativeDecoder(nn.Module):
             skip = levels[index].on(voxels) + self.readers[index](describe(voxels, 2**index))
             level = self.decoder.rise(index, level, voxels, skip, time)
             logits = self.heads[index](level.features)[:, 0].float()
-            occupancies.append(Occupancy(2**index, voxels, logits))
+            # The keys alone: `voxels` has cached its neighbours, which are far larger.
+            occupancies.append(Occupancy(2**index, Voxels(voxels.keys), logits))
             if index > 0:
                 # Surfaces grow fourfold a level. This bounds memory when a network is lost.
                 most *= 4
