@@ -14,6 +14,7 @@ from quicksplat_ns.mesh.texture import bake
 from quicksplat_ns.plugin.console import CONSOLE
 from quicksplat_ns.plugin.export import ExportMesh
 from quicksplat_ns.plugin.meshing import mesh_run
+from quicksplat_ns.plugin.outputs import in_box
 from quicksplat_ns.plugin.runs import Run, open_run
 from quicksplat_ns.scene import MESH_VOXEL
 
@@ -69,7 +70,7 @@ def _trimmed(mesh: Mesh, run: Run, options: ExportMesh) -> Mesh:
     if options.obb_center and options.obb_scale:
         turn = options.obb_rotation or (0.0, 0.0, 0.0)
         box = OrientedBox.from_params(options.obb_center, turn, options.obb_scale)
-        mesh = mesh.where(box.within(run.manager.input_to_parser.apply(mesh.vertices)))
+        mesh = mesh.where(in_box(run.manager.input_to_parser.apply(mesh.vertices), box))
         _not_empty(mesh, "The crop box is in Nerfstudio's frame, as the viewer gives it.")
     return mesh
 

@@ -11,7 +11,7 @@ from torchvision.models import AlexNet_Weights
 
 from quicksplat_ns.plugin.console import CONSOLE, print_command
 
-FETCH = "import torchvision; torchvision.models.alexnet(weights='DEFAULT')"
+FETCH = 'import torchvision; torchvision.models.alexnet(weights="DEFAULT")'
 
 
 def image_scores(rendered: Tensor, photo: Tensor) -> dict[str, float]:

@@ -75,7 +75,7 @@ def config_being_opened() -> Path | None:
 
 
 def command_being_run() -> Any:
-    """The parsed `ns-export` or `ns-render` command that this is called from within, if any."""
+    """The parsed command, of `ns-export` or `ns-render` say, that is opening a run, if any."""
     for frame, _ in traceback.walk_stack(sys._getframe()):
         caller = frame.f_locals.get("self") if frame.f_code.co_name == "main" else None
         if caller is not None and frame.f_globals.get("eval_setup"):
@@ -114,7 +114,7 @@ def let_senders_take_turns() -> None:
 
 @cache
 def spare_the_collector() -> None:
-    """The imports leave a million objects, which each full collection and the exit would walk."""
+    """The imports leave a great many objects, which each full collection would walk again."""
     gc.freeze()
 
 

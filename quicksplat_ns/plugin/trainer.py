@@ -58,6 +58,8 @@ class QuickSplatTrainer(Trainer):
         CONSOLE.print(f"Reconstructing on {self.device} from {describe(self.capture)}.")
         if self.training_state == "paused":
             CONSOLE.print("Paused. Press Resume Training in the viewer.")
+        elif self.config.is_viewer_enabled() and self.config.viewer.quit_on_train_completion:
+            CONSOLE.print("The viewer closes with the run; `ns-viewer` opens it again.")
 
     def train(self) -> None:
         columns = bars.SpinnerColumn(), bars.BarColumn(), bars.TaskProgressColumn()

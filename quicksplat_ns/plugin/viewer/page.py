@@ -132,6 +132,7 @@ class Page(ViewerControl):
         return None
 
     def _save(self, event: GuiEvent) -> None:
+        assert event.client is not None
         with self._between_steps():
             mesh = self.shapes.mesh(replace(self._cut(), below=math.inf))
             download(mesh.moved(self.shapes.scene().input_to_world.inverse()), event.client)
@@ -142,6 +143,7 @@ class Page(ViewerControl):
         _move(client, PARSER_TO_PAGE.apply(view))
 
     def _look_from_above(self, event: GuiEvent) -> None:
+        assert event.client is not None
         with self._between_steps():
             view, to_page = from_above(self.shapes.scene()), self.shapes.to_page
             _move(event.client, to_page.apply(view), to_page.turn(torch.tensor([0.0, 0, 1])))

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from functools import partial
 
-import torch
 import trimesh
 from torch import Tensor
 from viser import GuiEvent, SceneNodeHandle, ScenePointerEvent, ViserServer
@@ -42,6 +41,7 @@ class Ruler:
         self.command = server.gui.add_markdown("")
 
     def _place(self, name: str, event: GuiEvent) -> None:
+        assert event.client is not None
         page = event.client.scene
 
         # The camera cannot be moved while a page takes clicks, so it takes one at a time.
@@ -72,7 +72,7 @@ class Ruler:
             )
         if len(places) == len(ENDS):
             unit = self.shapes.scene().input_to_world.scale
-            self.length = float(torch.dist(*self.ends.values())) / unit
+            self.length = float((self.ends["end"] - self.ends["start"]).norm()) / unit
         if self.length > 0:
             start, end = places.values()
             rod = trimesh.creation.cylinder(radius, segment=(start, end))

@@ -30,7 +30,8 @@ DISKS, MESH, VOXELS, POINTS = KINDS = "disks", "mesh", "voxels", "input points"
 PARSER_TO_PAGE = Similarity.of(scale=VISER_NERFSTUDIO_SCALE_RATIO)
 MOST_TRIANGLES, MOST_POINTS = 5_000_000, 1_000_000  # that a browser is sent
 POINT_SIZE = 0.03  # in the working unit
-COLOURS = {MESH: (200, 200, 200), VOXELS: (110, 170, 225)}
+PROBE = 9  # pixels along each side of the image that finds what was clicked on
+COLOURS = {MESH: (150, 150, 150), VOXELS: (80, 130, 180)}
 
 
 class Shapes:
@@ -63,7 +64,10 @@ class Shapes:
             mesh = mesh or mesh_run(Run.of(self.pipeline))
             self._meshed = scene, mesh.to("cpu").moved(scene.input_to_world)
         mesh = self._meshed[1]
-        return mesh.where(look.keeps(mesh.vertices, self.pipeline.model.to_parser))
+        mesh = mesh.where(look.keeps(mesh.vertices, self.pipeline.model.to_parser))
+        if mesh.is_empty:
+            raise QuickSplatError("No surface is in the crop box.")
+        return mesh
 
     def show(self, kind: str, look: Look) -> None:
         """In place of what was shown. The disks are rendered by the model, and need nothing."""
@@ -79,25 +83,26 @@ class Shapes:
                 before.remove()
 
     def hit(self, origin: Tensor, direction: Tensor, look: Look) -> Tensor | None:
-        """Where a ray [3] first meets the triangles shown, or else the disks. Working frame."""
+        """Where a unit ray [3] of the working frame meets the triangles shown, or the disks."""
         model = self.pipeline.model
-        pixel = _pixel_along(origin, direction)
+        camera = _camera_along(origin, direction)
         if self.surface is not None:
-            depth = cast(self.surface, pixel, cull_backs=True).depth
+            depth = cast(self.surface, camera, cull_backs=True).depth
         else:
             disks = look.cut(self.scene().disks, model.to_parser)
-            depth = render_depth(disks, pixel.to(model.device)).cpu()
-        return pixel.unproject(depth).view(3) if depth.any() else None
+            depth = render_depth(disks, camera.to(model.device)).cpu()
+        distance = depth[0, PROBE // 2, PROBE // 2]
+        return origin + distance * direction if distance > 0 else None
 
     def _voxels(self, look: Look) -> Mesh:
         voxels = Voxels.gather(self.scene().voxels.cpu())[0]
         return cubes(voxels[look.keeps(voxels.centres(VOXEL), self.pipeline.model.to_parser)])
 
     def _add_surface(self, surface: Mesh, kind: str) -> SceneNodeHandle:
-        if not 0 < len(surface.faces) <= MOST_TRIANGLES:
+        if len(surface.faces) > MOST_TRIANGLES:
             raise QuickSplatError(
-                f"That is {len(surface.faces):,} triangles, and the page takes from 1 to "
-                f"{MOST_TRIANGLES:,}. Change the crop box."
+                f"That is {len(surface.faces):,} triangles, and the page takes "
+                f"{MOST_TRIANGLES:,}. Choose a part with the crop box."
             )
         vertices, faces = self.to_page.apply(surface.vertices).numpy(), surface.faces.numpy()
         return self.page.add_mesh_simple(
@@ -129,14 +134,13 @@ def cubes(voxels: Voxels) -> Mesh:
         bare = voxels.find(voxels.coordinates + (2 * side - 1) * out) < 0
         corners = torch.stack([0 * u, u, u + v, v] if side else [0 * u, v, u + v, u])
         squares.append(voxels.coordinates[bare, None] + side * out + corners)
-    corners, rows = Voxels.gather(torch.cat(squares).view(-1, 3))
-    return Mesh.grey(
-        VOXEL * corners.coordinates, rows.view(-1, 4)[:, [0, 1, 2, 0, 2, 3]].view(-1, 3)
-    )
+    grid, rows = Voxels.gather(torch.cat(squares).view(-1, 3))
+    return Mesh.grey(VOXEL * grid.coordinates, rows.view(-1, 4)[:, [0, 1, 2, 0, 2, 3]].view(-1, 3))
 
 
-def _pixel_along(origin: Tensor, direction: Tensor) -> Cameras:
-    """A camera of one pixel, a milliradian wide."""
+def _camera_along(origin: Tensor, direction: Tensor) -> Cameras:
+    """Its middle pixel lies on the ray, and is a milliradian wide."""
     sideways = torch.linalg.svd(direction[None]).Vh[1]
     axes = torch.stack([sideways, torch.linalg.cross(direction, sideways), direction], dim=1)
-    return Cameras.from_poses(axes[None], origin[None], torch.tensor([[1e3, 1e3, 0.5, 0.5]]), 1, 1)
+    lens = torch.tensor([[1e3, 1e3, PROBE / 2, PROBE / 2]])
+    return Cameras.from_poses(axes[None], origin[None], lens, PROBE, PROBE)

@@ -4,8 +4,10 @@ They have no public handles, so this leans on Nerfstudio 1.1.5 and the viser tha
 """
 
 from collections.abc import Callable
+from functools import partial
 
 from nerfstudio.viewer.viewer import Viewer
+from nerfstudio.viewer.viewer_elements import ViewerElement
 from viser import GuiTabGroupHandle, GuiTabHandle, Icon
 
 
@@ -22,9 +24,14 @@ def take_over_tabs(viewer: Viewer) -> tuple[GuiTabHandle, GuiTabHandle]:
 
 def on_crop_change(viewer: Viewer, changed: Callable[[], None]) -> None:
     """Extends their hooks. Given two callbacks, a viser handle may call the last one twice."""
+
+    def hook(stock: Callable[[ViewerElement], None], element: ViewerElement) -> None:
+        stock(element)
+        changed()
+
     panel = viewer.control_panel
     for part in (panel._crop_viewport, panel._crop_center, panel._crop_scale, panel._crop_rot):
-        part.cb_hook = lambda element, stock=part.cb_hook: (stock(element), changed())
+        part.cb_hook = partial(hook, part.cb_hook)
 
 
 def set_width(viewer: Viewer, pixels: int) -> None:
