@@ -6,14 +6,18 @@ import pytest
 import torch
 
 from quicksplat_ns.capture import Cameras, DepthMaps, Points, Similarity, Views
+from quicksplat_ns.evidence import facts
 from quicksplat_ns.evidence.extent import short_sighted
 from quicksplat_ns.evidence.facts import FACTS, Evidence
+from quicksplat_ns.priors import gradient, load_priors
+from quicksplat_ns.priors.scaffold import LATENT, Scaffold
 from quicksplat_ns.scene import Scene
 from quicksplat_ns.sparse import Voxels
 from quicksplat_ns.sparse.unet import DenseBottleneck, Level
 from quicksplat_ns.stereo import correct_poses, estimate_depth, groups, typical_depth
 from quicksplat_ns.stereo.neighbours import choose_neighbours
 from tests.stereo_scenes import NO_POINTS, box_cameras, box_depth, box_views
+from tests.test_evidence_facts import wall_evidence
 from tests.test_render import scattered
 
 ASIDE = 6.0, 0, 0
@@ -76,6 +80,25 @@ def test_only_in_a_building_do_views_stop_at_the_wall_that_they_face():
     torch.testing.assert_close(
         short_sighted(building).facts(last_wall, 0.04), alone, atol=2e-3, rtol=0
     )
+
+
+def test_working_a_part_at_a_time_changes_nothing(monkeypatch):
+    priors = load_priors("shipped", "cpu")
+
+    def results():
+        evidence = wall_evidence(3, points=[[1.01, 0, 0]])
+        voxels, known = evidence.seeds
+        latents = torch.randn(len(voxels), LATENT, generator=torch.Generator().manual_seed(0))
+        pull = gradient.photo_gradient(priors.decoder, Scaffold(voxels, latents), evidence.views)
+        return voxels.keys, known, voxels.neighbours, pull
+
+    whole = results()
+    monkeypatch.setattr(facts, "_MAPS_AT_ONCE", 4)
+    monkeypatch.setattr(facts, "_POINTS_AT_ONCE", 300)
+    monkeypatch.setattr(gradient, "_VOXELS_A_CALL", 300)
+    monkeypatch.setattr("quicksplat_ns.sparse.voxels._KEYS_AT_ONCE", 300)
+    assert len(whole[0]) > 600
+    torch.testing.assert_close(results(), whole, atol=1e-3, rtol=0)
 
 
 def test_a_saved_scene_keeps_its_depth_limits():

@@ -72,8 +72,8 @@ def _image_gradients(objective: Objective, batch: Tensor, *images: Tensor) -> tu
 def _add_gradients(rendering: Rendering, batch: Tensor, gradients: Replayed) -> None:
     images = list(vars(rendering).values())
     found = gradients(batch, *(image.detach() for image in images))
-    used = [pair for pair in zip(images, found, strict=True) if pair[1] is not None]
-    torch.autograd.backward(*zip(*used, strict=True))
+    used = [index for index, gradient in enumerate(found) if gradient is not None]
+    torch.autograd.backward([images[i] for i in used], [found[i] for i in used])
 
 
 def _activated(

@@ -51,7 +51,7 @@ class Voxels:
     def __len__(self) -> int:
         return len(self.keys)
 
-    def __getitem__(self, keep: Tensor) -> Voxels:
+    def __getitem__(self, keep: Tensor | slice) -> Voxels:
         """A subset, by a mask or by ascending rows."""
         return Voxels(self.keys[keep])
 
