@@ -35,7 +35,8 @@ def large_planes(maps: DepthMaps) -> Tensor:
         spread[:, 2, 2] += _PLUMB * (axes[:, 2].abs() < 0.25)
         axes = F.normalize(torch.linalg.solve(spread, weights @ normals), dim=1)
 
-    members, chosen = _on_planes(points, normals, origins, axes).cpu(), []
+    members = _on_planes(points, normals, origins, axes).cpu()
+    chosen: list[int] = []
     while len(chosen) < _MOST_PLANES:
         count, best = members.sum(1).max(0)
         if count < _LEAST_PATCHES:
