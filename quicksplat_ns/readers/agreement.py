@@ -64,12 +64,12 @@ CORRECTIONS: dict[str, Callable[[Cameras], Cameras]] = {
 
 def require_agreement(capture: Capture, source: Path, device: torch.device | str) -> None:
     views = capture.views
-    shares = []
+    probes = []
     for place in PLACES:
-        probe = _probe(views, place, device)
-        shares.append(probe.share)
+        probes.append(_probe(views, place, device))
+        shares = [probe.share for probe in probes]
         if sum(shares) - CHANCE * len(shares) > PLENTY:
-            _require_points_in_place(capture.points, probe, source)
+            _require_points_in_place(capture.points, probes[shares.index(max(shares))], source)
             return
 
     # Means are compared: where a camera moves straight or circles, wrong axes can explain a group.
