@@ -45,10 +45,16 @@ class ViewerPage:
     def __init__(self, page):
         self.page, self.canvas = page, page.locator("canvas[data-engine]")
 
+    def settle(self):
+        """Of the changes within 50 ms, the page sends only the last."""
+        self.page.evaluate("new Promise(done => setTimeout(done, 120))")
+
     def press(self, label):
+        self.settle()
         self.page.get_by_text(label, exact=True).first.dispatch_event("click")
 
     def choose(self, label, option):
+        self.settle()
         self.page.get_by_label(label, exact=True).first.dispatch_event("click")
         self.page.get_by_role("option", name=option, exact=True).first.dispatch_event("click")
 
@@ -66,10 +72,11 @@ class ViewerPage:
         self.page.mouse.click(box["x"] + x * box["width"], box["y"] + y * box["height"])
         self.page.get_by_text("Click on the").wait_for(state="detached")
 
-    def vector(self, label):
-        """Its three inputs."""
+    def fill_vector(self, label, values):
         row = self.page.locator(f"div:has(> div > p > label:text-is('{label}'))")
-        return row.locator("input")
+        for index, value in enumerate(values):
+            self.settle()
+            row.locator("input").nth(index).fill(str(value))
 
     def shake(self):
         """Drags the camera a little way, and back."""

@@ -203,8 +203,7 @@ def test_the_ceiling_and_the_crop_box_cut_and_the_mesh_is_saved(watched, monkeyp
 
     uncropped = filled(eventually(view.picture, lambda picture: filled(picture) > 0.02))
     view.page.get_by_label("Enable").last.dispatch_event("click")
-    for index, side in enumerate(("0.5", "64", "64")):
-        view.vector("Crop scale").nth(index).fill(side)
+    view.fill_vector("Crop scale", (0.5, 64, 64))
     view.wait_for("--obb_scale 0.5000000000 64.0000000000 64.0000000000")
     eventually(view.picture, lambda picture: filled(picture) < 0.7 * uncropped)
     cropped = pipeline.datamanager.input_to_parser.apply(view.saved_mesh().vertices)
