@@ -20,11 +20,11 @@ class TrainingConfig:
     """The root of ScanNet++, whose training split then takes the place of generated rooms."""
     size: Literal["shipped", "published"] = "shipped"
     """8M parameters, or the paper's 68M."""
-    stereo_steps: int = 5000
+    stereo_steps: int = 2900
     """Length of the stereo network's training, in all. With 0, the priors have no such network."""
-    initializer_steps: int = 4700
+    initializer_steps: int = 5200
     """Length of the first phase, in all."""
-    loop_steps: int = 2600
+    loop_steps: int = 3000
     """Length of the second phase, in all. A room gives five steps."""
     credit: int = 1
     """How many of those five steps one gradient passes through."""
