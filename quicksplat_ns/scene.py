@@ -18,6 +18,7 @@ from quicksplat_ns.render import Disks, render_depth
 from quicksplat_ns.sparse import Voxels
 
 MESH_VOXEL = 0.02
+_STEPS = 2**24
 MOST_CORRECTION = 0.25  # cameras that are typically farther from the saved ones are other cameras
 NO_SURFACE = (
     "Found no surface in this capture. Check that the photos overlap, that they were taken from "
@@ -112,8 +113,10 @@ def support_at(points: Tensor, scene: Scene) -> Tensor:
     """The mean support [P], by opacity, of the disks in the eight voxels round each point."""
     voxels, rows = Voxels.around(scene.disks.positions, VOXEL)
     weights = scene.disks.opacities
-    sums = weights.new_zeros(len(voxels) + 1, 2)  # the last row stands for empty voxels
-    sums.index_add_(0, rows, torch.stack([weights * scene.support, weights], dim=1))
+    # Whole numbers have the same sum in any order, so a GPU gives the same mesh every time.
+    terms = (_STEPS * torch.stack([weights * scene.support, weights], dim=1)).long()
+    sums = terms.new_zeros(len(voxels) + 1, 2)  # the last row stands for empty voxels
+    sums = sums.index_add_(0, rows, terms) / _STEPS
     corners, own = Voxels.around(points - VOXEL / 2, VOXEL)
     total, weight = sums[voxels.rows_around(corners, 0, 1).long()].sum(0)[own].T
     return total / weight.clamp(min=1e-6)

@@ -104,9 +104,14 @@ def test_one_seed_gives_one_result_and_progress_is_even(project, run, tmp_path, 
     assert done.diff().max() - done.diff().min() <= 1
 
 
+def press_ctrl_c():
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts without it
+    signal.raise_signal(signal.SIGINT)
+
+
 def test_ctrl_c_saves_the_scene_and_load_dir_goes_on(project, tmp_path, monkeypatch, capsys):
     with monkeypatch.context() as patch:
-        stop_refinement(patch, lambda: signal.raise_signal(signal.SIGINT))
+        stop_refinement(patch, press_ctrl_c)
         with pytest.raises(SystemExit, match="130"):
             train(project / "room", tmp_path / "stopped")
     stopped = run_in(tmp_path / "stopped")
