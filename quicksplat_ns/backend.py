@@ -10,8 +10,6 @@ from torch.torch_version import TorchVersion
 
 OLDEST_CARD = (8, 0)  # the first with bf16 matrix products
 OLDEST_TRITON, ITS_TORCH = "3.5", "2.9"  # the first that compiles all of our kernels
-# numba's options for a function that Python never calls. Wrappers are half of the compile time.
-INNER = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 
 
 def default_device() -> torch.device:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import numpy as np
-from numba import njit, prange
+from numba import njit
 from torch import Tensor
 
-from quicksplat_ns.backend import INNER
+from quicksplat_ns.threads import INNER, threaded
 
 _BLOCK = 128
 _ONE = np.float32(1)
@@ -26,13 +26,9 @@ def sum_votes(
     sums: Tensor,
 ) -> None:
     """Fill sums [14, N]. All tensors are contiguous."""
-    _sum_votes(
-        *(x.numpy() for x in (points, poses, intrinsics, far, depth, confidence)),
-        np.empty((0, 0, 0, 3), np.uint8) if photos is None else photos.numpy(),
-        np.float32(reach),
-        np.float32(doubtful_weight),
-        sums.numpy(),
-    )
+    colours = np.empty((0, 0, 0, 3), np.uint8) if photos is None else photos
+    numbers = np.float32(reach), np.float32(doubtful_weight)
+    _sum_votes(points, poses, intrinsics, far, depth, confidence, colours, *numbers, sums)
 
 
 @njit(**INNER)
@@ -82,8 +78,10 @@ def _project(block: np.ndarray, pose: np.ndarray, lens: np.ndarray, out: np.ndar
         out[2, i] = depth
 
 
-@njit(parallel=True, cache=True, error_model="numpy")
+@threaded(error_model="numpy")
 def _sum_votes(
+    thread: int,
+    threads: int,
     points: np.ndarray,
     poses: np.ndarray,
     intrinsics: np.ndarray,
@@ -97,7 +95,7 @@ def _sum_votes(
 ) -> None:
     _, height, width = depth.shape
     sides = _frustum_sides(poses, intrinsics, far, width, height)
-    for index in prange((len(points) + _BLOCK - 1) // _BLOCK):
+    for index in range(thread, (len(points) + _BLOCK - 1) // _BLOCK, threads):
         _sum_block(
             points, poses, intrinsics, far, depth, confidence, photos, reach, doubtful_weight,
             sums, sides, index * _BLOCK,

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from numba import njit, prange
+from numba import njit
 from torch import Tensor
 
 from quicksplat_ns.capture import Cameras
 from quicksplat_ns.mesh.triangles import Mesh
+from quicksplat_ns.threads import threaded
 
 _SLACK = 1e-6  # pixels round a face's bounds, for centres that lie exactly on them
 
@@ -37,12 +38,9 @@ def cast(mesh: Mesh, cameras: Cameras, cull_backs: bool = False) -> Hits:
     depth, weights = torch.zeros(size), torch.zeros(*size, 3)
     face = torch.full(size, -1, dtype=torch.int32)
     reals = mesh.vertices, cameras.world_to_camera, cameras.intrinsics
-    _draw_views(
-        mesh.faces.cpu().long().contiguous().numpy(),
-        *(x.detach().cpu().double().contiguous().numpy() for x in reals),
-        cull_backs,
-        *(x.numpy() for x in (depth, face, weights)),
-    )
+    faces = mesh.faces.cpu().long().contiguous()
+    doubles = (x.cpu().double().contiguous() for x in reals)
+    _draw_views(faces, *doubles, cull_backs, depth, face, weights)
     return Hits(depth, face, weights)
 
 
@@ -51,8 +49,10 @@ def cast_depth(mesh: Mesh, cameras: Cameras) -> Tensor:
     return cast(mesh, cameras).depth.to(cameras.device)
 
 
-@njit(parallel=True, cache=True)
+@threaded()
 def _draw_views(
+    thread: int,
+    threads: int,
     faces: np.ndarray,
     vertices: np.ndarray,
     poses: np.ndarray,
@@ -63,7 +63,7 @@ def _draw_views(
     weights: np.ndarray,
 ) -> None:
     _, height, width = depth.shape
-    for view in prange(len(poses)):
+    for view in range(thread, len(poses), threads):
         points, outside = _project(vertices, poses[view], intrinsics[view], width, height)
         _draw(faces, points, outside, cull_backs, depth[view], face[view], weights[view])
 

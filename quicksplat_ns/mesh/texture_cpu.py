@@ -5,6 +5,8 @@ from __future__ import annotations
 import numpy as np
 from numba import njit
 
+from quicksplat_ns.threads import INNER
+
 # Where each begins, among a photo's bands and a texel's sums. The two bands are RGB.
 SMOOTH, CRISPNESS, WEIGHT, DETAIL, DETAIL_WEIGHT, SUMS = 0, 3, 4, 5, 8, 9
 
@@ -63,7 +65,7 @@ def _in_view(ball: np.ndarray, pose: np.ndarray, lens: np.ndarray, width: int, h
     return not (beside or _beyond(y, z, ball[3], lens[1], lens[3], height))
 
 
-@njit(cache=True, error_model="numpy", fastmath=True)
+@njit(error_model="numpy", fastmath=True, **INNER)
 def _add_block(
     texels: np.ndarray,
     first: int,
@@ -95,7 +97,7 @@ def _add_block(
             _add(bands, u, v, weight, sums, i)
 
 
-@njit(cache=True, error_model="numpy", fastmath=True)
+@njit(error_model="numpy", fastmath=True, **INNER)
 def _add(bands: np.ndarray, u: float, v: float, weight: float, sums: np.ndarray, i: int) -> None:
     height, width, _ = bands.shape
     u, v = max(u - 0.5, 0), max(v - 0.5, 0)

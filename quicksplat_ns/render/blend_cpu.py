@@ -5,15 +5,16 @@ offsets the compiler can see that planes do not overlap.
 """
 
 import numpy as np
-from numba import prange
+from numba import njit
 from numba.np.unsafe.ndarray import to_fixed_tuple
 from numpy import ndarray
+from torch import Tensor
 
 from quicksplat_ns.render.formulas import RECORD
 from quicksplat_ns.render.formulas_cpu import TILE, blending, inlined, kernel
 
 PIXELS = TILE * TILE
-SHARES = 61  # tiles are dealt out in turn, which evens the threads' work
+RUN = 8  # tiles are dealt out in runs, which evens the threads' work and keeps their writes apart
 CHECK_EVERY = 4  # entries between looks at whether a tile is opaque
 VALUES = 11  # in a pixel's state, and in its worth
 X, Y, CLEAR, BEHIND = (PIXELS * (VALUES + k) for k in range(4))  # planes that follow them
@@ -88,11 +89,18 @@ def _write_tile(work: ndarray, corner: tuple, images: tuple) -> None:
 
 @kernel
 def blend(
-    records: ndarray, entries: ndarray, starts: ndarray, cutoff: float, images: tuple, used: ndarray
+    thread: int,
+    threads: int,
+    records: ndarray,
+    entries: ndarray,
+    starts: ndarray,
+    cutoff: float,
+    images: tuple,
+    used: ndarray,
 ) -> None:
-    for share in prange(SHARES):
-        work = np.empty(PLANES * PIXELS, np.float32)
-        for tile in range(np.int64(share), len(used), SHARES):
+    work = np.empty(PLANES * PIXELS, np.float32)
+    for run in range(thread * RUN, len(used), threads * RUN):
+        for tile in range(run, min(run + RUN, len(used))):
             corner = _start_tile(work, tile, images[1].shape, 0)
             listed = entries[starts[tile] : starts[tile + 1]]
             used[tile] = _blend_tile(work, records, listed, np.float32(cutoff))
@@ -122,37 +130,62 @@ def _record_gradient(work: ndarray, record: tuple, cutoff: float) -> tuple:
     return s
 
 
-@kernel
 def blend_backward(
+    records: Tensor,
+    entries: Tensor,
+    starts: Tensor,
+    used: Tensor,
+    cutoff: float,
+    images: tuple,
+    g_images: tuple,
+    g_records: Tensor,
+) -> None:
+    """Threads write a gradient for each entry of a view. Adding those up in order is repeatable."""
+    views = len(images[1])
+    for view in range(views):
+        tiles = view * len(used) // views, (view + 1) * len(used) // views
+        g_entries = np.empty((int(starts[tiles[1]] - starts[tiles[0]]), RECORD), np.float32)
+        _entry_gradients(records, entries, starts, used, tiles, cutoff, images, g_images, g_entries)
+        _add_up(entries.numpy(), starts.numpy(), used.numpy(), tiles, g_entries, g_records.numpy())
+
+
+@kernel
+def _entry_gradients(
+    thread: int,
+    threads: int,
     records: ndarray,
     entries: ndarray,
     starts: ndarray,
     used: ndarray,
+    tiles: tuple,
     cutoff: float,
     images: tuple,
     g_images: tuple,
+    g_entries: ndarray,
+) -> None:
+    first, last = tiles
+    work = np.empty(PLANES * PIXELS, np.float32)
+    for run in range(first + thread * RUN, last, threads * RUN):
+        for tile in range(run, min(run + RUN, last)):
+            _read_tile(work, _start_tile(work, tile, images[1].shape, CLEAR), images, g_images)
+            for entry in range(starts[tile], starts[tile] + used[tile]):
+                record = to_fixed_tuple(records[entries[entry]], RECORD)
+                gradient = _record_gradient(work, record, np.float32(cutoff))
+                for k in range(RECORD):
+                    g_entries[entry - starts[first], k] = gradient[k]
+
+
+@njit(cache=True)
+def _add_up(
+    entries: ndarray,
+    starts: ndarray,
+    used: ndarray,
+    tiles: tuple,
+    g_entries: ndarray,
     g_records: ndarray,
 ) -> None:
-    views = len(images[1])
-    per_view = len(used) // max(views, 1)
-    most = 0
-    for view in range(views):
-        most = max(most, starts[(view + 1) * per_view] - starts[view * per_view])
-    # Threads write a gradient for each entry of a view. Adding those up in order is repeatable.
-    g_entries = np.empty((most, RECORD), np.float32)
-    for view in range(views):
-        first, last = view * per_view, (view + 1) * per_view
-        for share in prange(SHARES):
-            work = np.empty(PLANES * PIXELS, np.float32)
-            for tile in range(first + np.int64(share), last, SHARES):
-                _read_tile(work, _start_tile(work, tile, images[1].shape, CLEAR), images, g_images)
-                for entry in range(starts[tile], starts[tile] + used[tile]):
-                    record = to_fixed_tuple(records[entries[entry]], RECORD)
-                    gradient = _record_gradient(work, record, np.float32(cutoff))
-                    for k in range(RECORD):
-                        g_entries[entry - starts[first], k] = gradient[k]
-        for done in range(first, last):
-            for listed in range(starts[done], starts[done] + used[done]):
-                source, target = listed - starts[first], entries[listed]
-                for column in range(RECORD):
-                    g_records[target, column] += g_entries[source, column]
+    for tile in range(tiles[0], tiles[1]):
+        for entry in range(starts[tile], starts[tile] + used[tile]):
+            source, target = entry - starts[tiles[0]], entries[entry]
+            for k in range(RECORD):
+                g_records[target, k] += g_entries[source, k]

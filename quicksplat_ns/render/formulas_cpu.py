@@ -6,20 +6,18 @@ import sys
 import zlib
 from collections.abc import Callable
 from types import ModuleType
-from typing import Any
 
 import numba
 import numpy as np
-from torch import Tensor
 
-from quicksplat_ns.backend import INNER
 from quicksplat_ns.render import blend_formulas, formulas, project_formulas
+from quicksplat_ns.threads import INNER, threaded
 
 TILE = 8  # pixels a side
 
 # All of fast-math but the promise of finite numbers: a disk with a NaN must fail to be in view.
 OPTIONS = {"fastmath": {"nsz", "arcp", "contract", "afn", "reassoc"}, "error_model": "numpy"}
-inlined = numba.njit(forceinline=True, **INNER, **OPTIONS)
+inlined = numba.njit(**INNER, **OPTIONS)
 
 EXP_FLOOR, EXP_MIDDLE, EIGHTH = np.float32(-9), np.float32(-3), np.float32(1 / 8)
 EXP_SERIES = tuple(
@@ -61,14 +59,7 @@ _SOURCE = "".join(map(inspect.getsource, (*_MODULES, formulas, sys.modules[__nam
 
 
 def kernel(function: Callable) -> Callable:
-    """Compile a threaded function. It is called with tensors, and sees them as arrays."""
+    """A `threaded` function that uses the formulas."""
     # numba's cache watches only the function's own file, so name it after the formulas too.
     function.__qualname__ += f"_{zlib.crc32(_SOURCE.encode()):x}"
-    threaded = numba.njit(parallel=True, cache=True, **OPTIONS)(function)
-
-    def as_arrays(value: Any) -> Any:
-        if isinstance(value, tuple):
-            return tuple(map(as_arrays, value))
-        return value.detach().numpy() if isinstance(value, Tensor) else value
-
-    return lambda *arguments: threaded(*as_arrays(arguments))
+    return threaded(**OPTIONS)(function)

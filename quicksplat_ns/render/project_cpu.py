@@ -1,14 +1,20 @@
 """Culling, projection and the listing of tiles, in numba. `binning` says what the arrays hold."""
 
 import numpy as np
-from numba import literal_unroll, prange
+from numba import literal_unroll
 from numba.np.unsafe.ndarray import to_fixed_tuple
 from numpy import ndarray
+from torch import Tensor
 
 from quicksplat_ns.render.formulas import RECORD
 from quicksplat_ns.render.formulas_cpu import inlined, kernel, projection
 
 SHARES = 64  # fixed, so that sums do not depend on the number of threads
+
+
+@inlined
+def _part(count: int, index: int, parts: int) -> range:
+    return range(index * count // parts, (index + 1) * count // parts)
 
 
 @inlined
@@ -24,23 +30,33 @@ def _camera(poses: ndarray, intrinsics: ndarray, view: int) -> tuple:
 
 
 @kernel
-def cull(disks: tuple, cameras: tuple, size: tuple, far: ndarray, seen: ndarray) -> None:
+def cull(
+    thread: int,
+    threads: int,
+    disks: tuple,
+    cameras: tuple,
+    size: tuple,
+    far: ndarray,
+    seen: ndarray,
+) -> None:
     p, _, s, opacities, _ = disks
     poses, intrinsics = cameras[0].reshape(-1, 12), cameras[1]
     width, height = size
     views, count = seen.shape
-    for task in prange(views * SHARES):
+    for task in range(thread, views * SHARES, threads):
         view, share = task // SHARES, task % SHARES
-        camera = _camera(poses, intrinsics, np.int64(view))
-        for i in range(np.int64(share) * count // SHARES, np.int64(share + 1) * count // SHARES):
+        camera = _camera(poses, intrinsics, view)
+        for i in _part(count, share, SHARES):
             position, scales = (p[i, 0], p[i, 1], p[i, 2]), (s[i, 0], s[i, 1])
-            seen[np.int64(view), i] = projection.in_view(
-                position, scales, opacities[i], camera, (width, height), far[np.int64(view)]
+            seen[view, i] = projection.in_view(
+                position, scales, opacities[i], camera, (width, height), far[view]
             )
 
 
 @kernel
 def project(
+    thread: int,
+    threads: int,
     disks: tuple,
     cameras: tuple,
     size: tuple,
@@ -49,12 +65,11 @@ def project(
     boxes: ndarray,
     counts: ndarray,
 ) -> None:
-    p, q, s, o, c = disks
     poses, intrinsics = cameras[0].reshape(-1, 12), cameras[1]
     width, height = size
-    for pair in prange(len(pairs)):
-        view, i = divmod(pairs[pair], len(p))
-        disk, camera = _disk((p, q, s, o, c), i), _camera(poses, intrinsics, view)
+    for pair in _part(len(pairs), thread, threads):
+        view, i = divmod(pairs[pair], len(disks[0]))
+        disk, camera = _disk(disks, i), _camera(poses, intrinsics, view)
         record, box = projection.project(disk, camera, (width, height))
         put(records, pair, record)
         boxes[pair, 0], boxes[pair, 1], boxes[pair, 2] = box[0], box[1], box[2]
@@ -63,6 +78,8 @@ def project(
 
 @kernel
 def list_tiles(
+    thread: int,
+    threads: int,
     pairs: ndarray,
     records: ndarray,
     boxes: ndarray,
@@ -75,17 +92,19 @@ def list_tiles(
     owners: ndarray,
 ) -> None:
     columns, rows = grid
+    own = _part(len(order), thread, threads)
     # In the pairs' own order reads are sequential. The scattered writes keep nothing waiting.
-    spans = np.empty((len(order), 2), np.int64)
-    for rank in prange(len(order)):
-        spans[order[rank], 0] = ends[np.int64(rank) - 1] if rank else 0
-        spans[order[rank], 1] = ends[rank]
-    for pair in prange(len(order)):
+    spans = np.empty((len(own), 2), np.int64)
+    for rank in range(len(order)):
+        if own.start <= order[rank] < own.stop:
+            spans[order[rank] - own.start, 0] = ends[rank - 1] if rank else 0
+            spans[order[rank] - own.start, 1] = ends[rank]
+    for pair in own:
         record = to_fixed_tuple(records[pair], RECORD)
         first_row = pairs[pair] // disk_count * rows
         left, row, span = boxes[pair, 0], np.int64(boxes[pair, 1]), boxes[pair, 2]
-        entry = spans[pair, 0]
-        while entry < spans[pair, 1]:
+        entry, end = spans[pair - own.start, 0], spans[pair - own.start, 1]
+        while entry < end:
             for column in range(left, left + span):
                 touched = projection.touches(record, column, row)
                 keys[entry] = (first_row + row) * columns + column if touched else tiles
@@ -94,23 +113,36 @@ def list_tiles(
             row += 1
 
 
-@kernel
 def project_backward(
+    disks: tuple,
+    cameras: tuple,
+    pairs: Tensor,
+    records: Tensor,
+    g_records: Tensor,
+    g_disks: Tensor,
+    g_poses: Tensor,
+) -> None:
+    shares = records.new_zeros(SHARES, *cameras[0].shape).double()
+    _project_backward(disks, cameras, pairs, records, g_records, g_disks, shares.view(-1, 12))
+    g_poses.copy_(shares.sum(0)[: len(g_poses)])
+
+
+@kernel
+def _project_backward(
+    thread: int,
+    threads: int,
     disks: tuple,
     cameras: tuple,
     pairs: ndarray,
     records: ndarray,
     g_records: ndarray,
     g_disks: ndarray,
-    g_poses: ndarray,
+    pose_shares: ndarray,
 ) -> None:
-    p, q, s, o, c = disks
     poses, intrinsics = cameras[0].reshape(-1, 12), cameras[1]
-    count, views = len(p), len(poses)
-    pose_shares = np.zeros((SHARES * views, 12))
-    for task in prange(SHARES):
-        # Each share owns a range of disks in all views, so no two write to the same place.
-        share = np.int64(task)
+    count, views = len(disks[0]), len(poses)
+    # Each share owns a range of disks in all views, so no two write to the same place.
+    for share in range(thread, SHARES, threads):
         for view in range(views):
             camera = _camera(poses, intrinsics, view)
             first = np.searchsorted(pairs, view * count + share * count // SHARES)
@@ -118,19 +150,13 @@ def project_backward(
             for pair in range(first, last):
                 i = pairs[pair] - view * count
                 g, g_pose = projection.project_backward(
-                    _disk((p, q, s, o, c), i),
+                    _disk(disks, i),
                     camera,
                     to_fixed_tuple(records[pair], RECORD),
                     to_fixed_tuple(g_records[pair], RECORD),
                 )
                 add(g_disks, i, g)
                 add(pose_shares, share * views + view, g_pose)
-    for view in range(len(g_poses)):
-        for k in range(12):
-            total = 0.0
-            for other in range(SHARES):
-                total += pose_shares[other * views + view, k]
-            g_poses[view, k // 4, k % 4] = total
 
 
 @inlined

@@ -2,39 +2,29 @@
 
 import math
 
-import numba
 import numpy as np
-from torch import Tensor
+from numba import njit
 
 from quicksplat_ns.rooms.solids import FAR, NEWTON_STEPS, TOLERANCE
+from quicksplat_ns.threads import INNER, threaded
 
 Triple = tuple[float, float, float]
+_BLOCK = 256  # rays that a thread takes at a time
+_inner = njit(fastmath=True, error_model="numpy", **INNER)
 
 
-def cast(
-    shapes: Tensor,
-    bounds: Tensor,
-    skips: Tensor,
-    leaves: Tensor,
-    rays: Tensor,
-    distance: Tensor,
-    solid: Tensor,
-) -> None:
-    _cast(*(array.numpy() for array in (shapes, bounds, skips, leaves, rays, distance, solid)))
-
-
-@numba.njit(cache=True, fastmath=True, error_model="numpy")
+@_inner
 def _inverse(x: float) -> float:
     return 1 / (x if abs(x) > 1e-12 else 1e-12)
 
 
-@numba.njit(cache=True, fastmath=True)
+@_inner
 def _clip(near: float, far: float, low: float, high: float, inverse: float) -> tuple[float, float]:
     a, b = low * inverse, high * inverse
     return max(near, min(a, b)), min(far, max(a, b))
 
 
-@numba.njit(cache=True, fastmath=True)
+@_inner
 def _turned(shapes: np.ndarray, s: int, x: float, y: float, z: float) -> Triple:
     return (
         shapes[s, 3] * x + shapes[s, 4] * y + shapes[s, 5] * z,
@@ -43,14 +33,14 @@ def _turned(shapes: np.ndarray, s: int, x: float, y: float, z: float) -> Triple:
     )
 
 
-@numba.njit(cache=True, fastmath=True, error_model="numpy")
+@_inner
 def _excess(p: float, half: float, radius: float) -> tuple[float, float]:
     """One axis's term of the squared norm that defines a solid, and half its derivative."""
     q = max(abs(p) - half + radius, 0.0) / radius
     return q * q, math.copysign(q / radius, p)
 
 
-@numba.njit(cache=True, fastmath=True, error_model="numpy")
+@_inner
 def _hit(shapes: np.ndarray, s: int, origin: Triple, direction: Triple, far: float) -> float:
     x, y, z = origin
     x, y, z = _turned(shapes, s, x - shapes[s, 0], y - shapes[s, 1], z - shapes[s, 2])
@@ -75,8 +65,10 @@ def _hit(shapes: np.ndarray, s: int, origin: Triple, direction: Triple, far: flo
     return FAR
 
 
-@numba.njit(cache=True, fastmath=True, parallel=True)
-def _cast(
+@threaded(fastmath=True, error_model="numpy")
+def cast(
+    thread: int,
+    threads: int,
     shapes: np.ndarray,
     bounds: np.ndarray,
     skips: np.ndarray,
@@ -85,7 +77,9 @@ def _cast(
     distance: np.ndarray,
     solid: np.ndarray,
 ) -> None:
-    for ray in numba.prange(len(distance)):
+    for ray in range(len(distance)):
+        if ray // _BLOCK % threads != thread:
+            continue
         x, y, z = rays[0, ray], rays[1, ray], rays[2, ray]
         dx, dy, dz = rays[3, ray], rays[4, ray], rays[5, ray]
         ix, iy, iz = _inverse(dx), _inverse(dy), _inverse(dz)

@@ -2,29 +2,38 @@
 
 import numpy as np
 import torch
-from numba import njit, prange
+from numba import njit
 from torch import Tensor
 
-from quicksplat_ns.backend import INNER
+from quicksplat_ns.threads import INNER, threaded
 
 f32 = np.float32
 
 
 def aggregate(costs: Tensor, jumps: Tensor, step: float) -> Tensor:
     total = torch.zeros(costs.shape)
-    _aggregate(costs.contiguous().numpy(), jumps.contiguous().numpy(), f32(step), total.numpy())
+    for columns in False, True:
+        _aggregate(costs.contiguous(), jumps.contiguous(), f32(step), columns, total)
     return total
 
 
-@njit(parallel=True, cache=True)
-def _aggregate(costs: np.ndarray, jumps: np.ndarray, step: float, total: np.ndarray) -> None:
+@threaded()
+def _aggregate(
+    thread: int,
+    threads: int,
+    costs: np.ndarray,
+    jumps: np.ndarray,
+    step: float,
+    columns: bool,
+    total: np.ndarray,
+) -> None:
     count, height, width, _ = costs.shape
-    for line in prange(count * height):
-        v, y = line // height, line % height
-        _both_ways(costs[v], jumps[v, 0], step, total[v], y * width, 1, width)
-    for line in prange(count * width):
-        v, x = line // width, line % width
-        _both_ways(costs[v], jumps[v, 1], step, total[v], x, width, height)
+    lines, apart, stride, length = (
+        (width, 1, width, height) if columns else (height, width, 1, width)
+    )
+    for job in range(count * lines * thread // threads, count * lines * (thread + 1) // threads):
+        v, line = job // lines, job % lines
+        _both_ways(costs[v], jumps[v, int(columns)], step, total[v], line * apart, stride, length)
 
 
 @njit(fastmath=True, **INNER)

@@ -2,11 +2,11 @@
 
 import numpy as np
 import torch
-from numba import njit, prange
+from numba import njit
 from torch import Tensor
 
-from quicksplat_ns.backend import INNER
 from quicksplat_ns.stereo.constants import CONFLICT_GAP, FULL_PARALLAX
+from quicksplat_ns.threads import INNER, threaded
 
 f32 = np.float32
 
@@ -21,12 +21,14 @@ def agree(
 ) -> Tensor:
     votes = torch.zeros(4, *nearness.shape)
     inputs = nearness, weights, sources, warps, baselines
-    _agree(*(each.contiguous().numpy() for each in inputs), f32(tolerance), votes.numpy())
+    _agree(*(each.contiguous() for each in inputs), f32(tolerance), votes)
     return votes
 
 
-@njit(parallel=True, cache=True)
+@threaded()
 def _agree(
+    thread: int,
+    threads: int,
     nearness: np.ndarray,
     weights: np.ndarray,
     sources: np.ndarray,
@@ -35,7 +37,7 @@ def _agree(
     tolerance: float,
     votes: np.ndarray,
 ) -> None:
-    for v in prange(len(nearness)):
+    for v in range(thread, len(nearness), threads):
         for n in range(sources.shape[1]):
             theirs, trust = nearness[sources[v, n]].ravel(), weights[sources[v, n]].ravel()
             _ask(nearness[v], theirs, trust, warps[v, n], baselines[v, n], tolerance, votes, v)

@@ -2,10 +2,9 @@
 
 import numpy as np
 import torch
-from numba import njit, prange
+from numba import njit
 from torch import Tensor
 
-from quicksplat_ns.backend import INNER
 from quicksplat_ns.stereo.constants import (
     GREY_STEPS,
     HIDDEN,
@@ -13,6 +12,7 @@ from quicksplat_ns.stereo.constants import (
     UNSEEN_COST,
     WINDOW_PIXELS,
 )
+from quicksplat_ns.threads import INNER, threaded
 
 f32 = np.float32
 _inner = njit(fastmath=True, error_model="numpy", **INNER)
@@ -30,12 +30,14 @@ def match(
     count, height, width = grey.shape
     costs = torch.empty(count, planes.shape[1], height // 2, width // 2)
     inputs = quads.flatten(1), grey, moments.flatten(2), sources, warps, base, planes
-    _match(*(each.contiguous().numpy() for each in inputs), costs.flatten(2).numpy())
+    _match(*(each.contiguous() for each in inputs), costs.flatten(2))
     return costs.permute(0, 2, 3, 1).contiguous()
 
 
-@njit(parallel=True, cache=True)
+@threaded()
 def _match(
+    thread: int,
+    threads: int,
     quads: np.ndarray,
     grey: np.ndarray,
     moments: np.ndarray,
@@ -46,7 +48,7 @@ def _match(
     costs: np.ndarray,
 ) -> None:
     count, depths, cells = costs.shape
-    for job in prange(count * depths):
+    for job in range(thread, count * depths, threads):
         v, d = job // depths, job % depths
         sums = np.empty((3, cells), f32)
         spare = np.empty(cells, f32)

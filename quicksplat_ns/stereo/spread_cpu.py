@@ -2,21 +2,24 @@
 
 import numpy as np
 import torch
-from numba import njit, prange
 from torch import Tensor
+
+from quicksplat_ns.threads import threaded
 
 
 def spread(values: Tensor, links: Tensor) -> Tensor:
     """Down and up the columns of values [V, C, h, w], through links [V, h, w]."""
     out = torch.empty(values.shape)
-    _spread(values.contiguous().numpy(), links.contiguous().numpy(), out.numpy())
+    _spread(values.contiguous(), links.contiguous(), out)
     return out
 
 
-@njit(parallel=True, cache=True)
-def _spread(values: np.ndarray, links: np.ndarray, out: np.ndarray) -> None:
+@threaded()
+def _spread(
+    thread: int, threads: int, values: np.ndarray, links: np.ndarray, out: np.ndarray
+) -> None:
     count, channels, height, width = values.shape
-    for job in prange(count * channels):
+    for job in range(thread, count * channels, threads):
         v, c = job // channels, job % channels
         own, link, total = values[v, c], links[v], out[v, c]
         carried = np.zeros(width, np.float32)
