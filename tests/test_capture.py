@@ -5,7 +5,8 @@ import pytest
 import torch
 from scipy.spatial.transform import Rotation
 
-from quicksplat_ns.capture import DepthMaps, Similarity, Views, frames
+from quicksplat_ns.capture import Cameras, DepthMaps, Similarity, Views, frames
+from quicksplat_ns.rooms import generate_room
 from tests.twins.shapes import box_depth, looking, plane_depth
 
 MOVE = Similarity.of(Rotation.from_euler("xyz", [70, -25, 140], True).as_matrix(), 3.0, np.ones(3))
@@ -82,6 +83,17 @@ def test_levelling_is_not_misled_by_cameras_that_all_look_steeply_down_at_a_desk
     cameras = looking(eyes, eyes + torch.tensor([1.0, 0, -1.1]), 120, 90, 90.0)
     maps = DepthMaps.certain(cameras, box_depth(cameras, (-2.0, -5, 0), (1.2, 5.0, 2.6)))
     assert (frames.levelled(maps.moved(MOVE)) @ MOVE).rotation[2, 2] > math.cos(math.radians(0.3))
+
+
+@pytest.mark.parametrize("quarters", [1, 3])
+def test_levelling_finds_up_in_photos_that_are_stored_on_their_side(quarters):
+    maps = generate_room(1, views=12, width=48, height=48, path="tour").truth
+    turn = torch.tensor([[0.0, 1, 0], [-1, 0, 0], [0, 0, 1]]).matrix_power(quarters)
+    lens = maps.cameras.intrinsics.clone()
+    lens[:, 2:] = 24
+    cameras = Cameras(turn @ maps.cameras.world_to_camera, lens, 48, 48)
+    turned = DepthMaps.certain(cameras, maps.depth.rot90(quarters, (1, 2)))
+    assert (frames.levelled(turned.moved(MOVE)) @ MOVE).rotation[2, 2] > math.cos(math.radians(2))
 
 
 def test_levelling_without_depth_follows_the_cameras():

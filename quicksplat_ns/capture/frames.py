@@ -16,6 +16,8 @@ FARTHEST = 8 * TYPICAL_DEPTH  # beyond this a pixel is wider than a voxel, and i
 
 _TOLERANCES = (12, 12, 8, 8, 5, 5, 3, 3, 3)  # degrees, narrowing as up improves
 _CAMERA_WEIGHT = 1e-3  # of all the surfaces together: decides only what they leave open
+_STEADIER = 0.1  # how much longer the mean of the cameras' x axes is than that of their y axes
+_MOST_CLIMB = 0.5  # of the cameras' spread
 _MOST_MAPS = 400
 _NORMAL_GRID = 40  # normals across a map. Wide steps average the noise of stereo out.
 _GUESSES, _GUESS_NORMALS, _GUESS_TOLERANCE = 3000, 3000, 10  # over the sphere; a sample; degrees
@@ -34,6 +36,8 @@ def levelled(maps: DepthMaps) -> Similarity:
     """
     normals, weights = _surface_normals(maps[:: len(maps) // _MOST_MAPS + 1])
     right, down, _ = maps.cameras.rotations.double().cpu().unbind(-1)
+    if sideways := _on_their_side(right, down, maps.cameras.centres.double().cpu()):
+        right, down = down, right
     held_up = F.normalize(-down.mean(0), dim=0)
     up = _rough_up(normals, weights, right, held_up)
     for degrees in _TOLERANCES:
@@ -45,6 +49,8 @@ def levelled(maps: DepthMaps) -> Similarity:
         cost = (normals.T * (wall - floor)) @ normals - _CAMERA_WEIGHT * held_up.outer(held_up)
         up = torch.linalg.eigh(cost).eigenvectors[:, 0]
         up = up * (up @ held_up).sign()
+    if sideways and floor @ normals @ up < 0:  # people photograph more floor than ceiling
+        up = -up
 
     across = right[(right @ up).abs().argmin()]
     y = F.normalize(torch.linalg.cross(up, across), dim=0)
@@ -52,6 +58,13 @@ def levelled(maps: DepthMaps) -> Similarity:
     yaw = _wall_yaw(torch.atan2(normals @ y, normals @ x), wall)
     x, y = x * math.cos(yaw) + y * math.sin(yaw), y * math.cos(yaw) - x * math.sin(yaw)
     return Similarity.of(rotation=np.stack([x.numpy(), y.numpy(), up.numpy()]))
+
+
+def _on_their_side(right: Tensor, down: Tensor, centres: Tensor) -> bool:
+    """Phones store upright photos so. People turn about the vertical, and hardly move along it."""
+    steady, offsets = right.mean(0), centres - centres.mean(0)
+    level = (offsets @ F.normalize(steady, dim=0)).norm() <= _MOST_CLIMB * offsets.norm()
+    return bool(level and steady.norm() > down.mean(0).norm() + _STEADIER)
 
 
 def _rough_up(normals: Tensor, weights: Tensor, right: Tensor, held_up: Tensor) -> Tensor:
