@@ -2,13 +2,12 @@
 
 The run that compiles a kernel must get the same numbers as later runs, which load it from the
 cache. Numba gives the first its own copy of each parallel loop and each function that is called,
-and under fast-math the copies round differently. So we inline all calls, and bring our own threads.
+and under fast-math the copies round differently. So we inline all calls, and keep the loop apart.
 """
 
-import os
+import ctypes
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
-from functools import cache, wraps
+from functools import wraps
 from typing import Any
 
 import numba
@@ -16,6 +15,7 @@ import torch
 
 # For a function that Python never calls. Wrappers are half of the compile time.
 INNER = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True}
+_Work = ctypes.CFUNCTYPE(None, ctypes.c_int64)
 
 
 def threaded(**options: Any) -> Callable[[Callable], Callable]:
@@ -30,24 +30,30 @@ def threaded(**options: Any) -> Callable[[Callable], Callable]:
         @wraps(function)
         def run(*arguments: Any) -> None:
             threads, arrays = torch.get_num_threads(), _as_arrays(arguments)
-            pool = _pool(threads, os.getpid())
-            others = [pool.submit(compiled, n, threads, *arrays) for n in range(1, threads)]
-            try:
-                compiled(0, threads, *arrays)
-            finally:
-                wait(others)
-            for other in others:
-                other.result()
+            # No exception passes through C. Only Ctrl-C can stop `work` before it has an outcome.
+            faults: dict[int, BaseException] = dict.fromkeys(range(threads), KeyboardInterrupt())
+
+            def work(thread: int) -> None:
+                try:
+                    compiled(thread, threads, *arrays)
+                    del faults[thread]
+                except BaseException as fault:
+                    faults[thread] = fault
+
+            _on_each(_Work(work), threads)
+            if faults:
+                raise faults.popitem()[1]
 
         return run
 
     return decorate
 
 
-@cache
-def _pool(threads: int, process: int) -> ThreadPoolExecutor:
-    """One for each process, since a fork leaves the threads behind."""
-    return ThreadPoolExecutor(threads)
+@numba.njit(parallel=True, nogil=True, cache=True)
+def _on_each(work: Callable[[int], None], threads: int) -> None:
+    """Numba shares torch's threads, which would spin beside those of a pool of our own."""
+    for thread in numba.prange(threads):
+        work(thread)
 
 
 def _as_arrays(value: Any) -> Any:
