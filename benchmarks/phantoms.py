@@ -1,13 +1,15 @@
 """False surface that F cannot see, on unseen generated rooms that each have a tall mirror.
 
-python benchmarks/phantoms.py --rooms 12
+python benchmarks/phantoms.py --rooms 8
 """
 
 import math
+from dataclasses import replace
 
 import cases
 import torch
 import tyro
+from timing import METHODS, heading
 from torch import Tensor
 
 from quicksplat_ns.capture import DepthMaps
@@ -17,7 +19,6 @@ from quicksplat_ns.mesh.metrics import JUDGED_BEHIND
 from quicksplat_ns.reconstruct import reconstruct
 from quicksplat_ns.rooms import Room, Twists
 from quicksplat_ns.rooms.layout import lay_out
-from quicksplat_ns.settings import Settings
 
 TWISTS = Twists(mirror=True)
 BEHIND_GLASS = 0.1  # metres
@@ -25,21 +26,22 @@ PAST_DOORWAY = 0.4  # metres beyond a wall's face: its frame and thickness are n
 LEAST_SHARE = 0.002  # of all pixels, that a mirror or a doorway must fill to be judged
 
 
-def unseen(points: Tensor, truth: DepthMaps, reach: float) -> Tensor:
-    """Which points no camera had in view, but for those that a true surface hides by more."""
-    votes = ask(points, truth, reach)
-    return votes.hidden == votes.seen
+def unseen_shares(mesh: Mesh, truth: DepthMaps) -> list[float]:
+    """Of the mesh: what is in no camera's field; and that with what true surfaces hide well."""
+    areas = mesh.area_vectors().norm(dim=1)
+    votes = ask(mesh.vertices[mesh.faces].mean(1), truth, JUDGED_BEHIND)
+    kinds = votes.seen == 0, votes.hidden == votes.seen
+    return [float(areas[kind].sum() / areas.sum()) for kind in kinds]
 
 
-def false_areas(mesh: Mesh, room: Room) -> tuple[float, float]:
-    """The share of the mesh where no camera looked, and its square metres behind mirrors."""
-    centres, areas = mesh.vertices[mesh.faces].mean(1), mesh.area_vectors().norm(dim=1)
-    share = float(areas[unseen(centres, room.truth, JUDGED_BEHIND)].sum() / areas.sum())
+def behind_mirrors(mesh: Mesh, room: Room) -> float:
+    """Square metres behind the glass, in space that no camera sees in another way."""
     if room.mirrors.float().mean() < LEAST_SHARE:
-        return share, math.nan
+        return math.nan
+    centres, areas = mesh.vertices[mesh.faces].mean(1), mesh.area_vectors().norm(dim=1)
     through_glass = ask(centres, room.truth.where(room.mirrors), BEHIND_GLASS).hidden > 0
     votes = ask(centres, room.truth, BEHIND_GLASS)
-    return share, float(areas[through_glass & (votes.near + votes.free == 0)].sum())
+    return float(areas[through_glass & (votes.near + votes.free == 0)].sum())
 
 
 def open_share(mesh: Mesh, truth: DepthMaps, doorways: Tensor) -> float:
@@ -65,17 +67,18 @@ def open_share(mesh: Mesh, truth: DepthMaps, doorways: Tensor) -> float:
     return float(let_through.sum() / passing.sum())
 
 
-def main(rooms: int = 12, first: int = 0, priors: str = "shipped") -> None:
+def main(
+    rooms: int = 8, first: int = 0, method: str = "quicksplat-fast", priors: str = "shipped"
+) -> None:
     """A cell is nan where the photos hardly show a mirror, or a doorway."""
     print(cases.hardware())
-    print(
-        "| room | share unseen | m2 behind mirrors | share of doorways open |\n" + "|---" * 4 + "|"
-    )
+    heading("room", "share outside", "share unseen", "m2 behind mirrors", "share of doorways open")
     for seed in range(first, first + rooms):
         room = cases.room(seed, twists=TWISTS)
-        mesh = reconstruct(room.capture, Settings(priors=priors)).mesh
+        mesh = reconstruct(room.capture, replace(METHODS[method], priors=priors)).mesh
         doorways = torch.from_numpy(lay_out(seed, None, TWISTS).doorways)
-        figures = *false_areas(mesh, room), open_share(mesh, room.truth, doorways)
+        figures = unseen_shares(mesh, room.truth)
+        figures += behind_mirrors(mesh, room), open_share(mesh, room.truth, doorways)
         print(f"| {seed} |", " | ".join(f"{figure:.4f}" for figure in figures), "|", flush=True)
 
 
