@@ -41,6 +41,7 @@ def threaded(**options: Any) -> Callable[[Callable], Callable]:
                     faults[thread] = fault
 
             _on_each(_Work(work), threads)
+            arrays = ()  # the callback is in a cycle, and would hold them until a collection
             if faults:
                 raise faults.popitem()[1]
 

@@ -1,7 +1,10 @@
+import gc
 import os
 import subprocess
 import sys
+import weakref
 
+import numpy as np
 import pytest
 import torch
 
@@ -49,3 +52,15 @@ def test_each_thread_does_its_part_and_a_fault_in_any_is_raised(monkeypatch):
     assert values.tolist() == [1, 2, 3, 1, 2]
     with pytest.raises(IndexError):
         _sign(torch.zeros(2))
+
+
+def test_arguments_are_freed_without_the_collector():
+    _sign(np.zeros(99))
+    gc.disable()
+    try:
+        _sign(values := np.zeros(99))
+        left = weakref.ref(values)
+        del values
+        assert left() is None
+    finally:
+        gc.enable()
