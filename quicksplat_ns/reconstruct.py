@@ -26,7 +26,6 @@ from quicksplat_ns.sparse import Voxels
 
 __all__ = ["Progress", "Reconstruction", "Scene", "mesh_scene", "reconstruct", "reconstruct_steps"]
 
-_REFINEMENTS = {"anchored": refine.refine_anchored, "published": refine.refine_published}
 _LEAST_MEASURED = 0.01  # of a mesh. Photos of nothing still agree here and there, by chance.
 
 
@@ -67,7 +66,7 @@ def reconstruct_steps(
 ) -> Iterator[Progress]:
     """The same on the capture's device, pausing between stages. The pauses are not timed.
 
-    A saved scene of that capture takes the place of the poses' correction and of the priors.
+    A saved scene of that capture takes the place of the poses' correction and of the first disks.
     """
     steps = most_steps(settings, learned=priors is not None and saved is None)
     require_libraries(settings, capture.device)
@@ -130,9 +129,14 @@ def _surfaces(
         for stage, disks, voxels in _learned(evidence, priors, settings.steps):
             yield stage, disks, voxels
 
-    if settings.refinement != "none":
-        for refined in _REFINEMENTS[settings.refinement](disks, evidence, settings.seed):
-            yield "refinement", refined, voxels
+    if settings.refinement == "anchored":
+        refinement = refine.refine_anchored(disks, evidence, settings.seed, priors is not None)
+    elif settings.refinement == "published":
+        refinement = refine.refine_published(disks, evidence, settings.seed)
+    else:
+        return
+    for refined in refinement:
+        yield "refinement", refined, voxels
 
 
 def _learned(evidence: Evidence, priors: Priors, steps: int) -> Iterator[tuple[str, Disks, Voxels]]:

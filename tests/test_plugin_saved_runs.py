@@ -38,12 +38,12 @@ def short_refinement():
         yield
 
 
-def train(data, output, scale=1.0, refinement="anchored", **options):
+def train(data, output, scale=1.0, refinement="anchored", priors="none", **options):
     """`ns-train quicksplat` on the CPU, past the parsing of its options. Gives the run's folder."""
     preset = QUICKSPLAT.config
     pipeline = replace(
         preset.pipeline,
-        model=replace(preset.pipeline.model, priors="none", refinement=refinement),
+        model=replace(preset.pipeline.model, priors=priors, refinement=refinement),
         datamanager=replace(preset.pipeline.datamanager, camera_res_scale_factor=scale),
     )
     options |= {"data": data, "output_dir": output, "timestamp": "run", "vis": "tensorboard"}
@@ -132,6 +132,17 @@ def test_ctrl_c_saves_the_scene_and_load_dir_goes_on(project, tmp_path, monkeypa
     whole = run_in(project / "outputs")
     resumed, direct = (score_mesh(read_mesh(r / "mesh.ply"), *truth) for r in (run, whole))
     assert resumed["f_5cm"] > direct["f_5cm"] - 0.03 > 0.3
+
+
+def test_going_on_with_the_priors_keeps_the_disks_and_refines_gently(
+    project, run, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(refine.anchored, "GENTLE", replace(refine.anchored.SCHEDULE, position=0.0))
+    again = train(project / "room", tmp_path, priors="shipped", load_dir=run)
+    before, after = (read_checkpoint(find_checkpoint(each)).scene for each in (run, again))
+    assert after.disks.positions.equal(before.disks.positions)
+    assert not after.disks.colours.equal(before.disks.colours)
+    assert json.loads((again / "report.json").read_bytes())["priors_digest"]
 
 
 def test_ctrl_c_in_a_kernel_before_any_surface_exits_plainly(project, tmp_path, monkeypatch):

@@ -37,19 +37,22 @@ def score(room, mesh):
     return score_mesh(mesh, room.held_out_truth)
 
 
-def test_the_priors_beat_the_control_and_the_steps_beat_the_initializer(room, control, monkeypatch):
+def test_the_priors_beat_the_control_and_no_later_stage_undoes_that(room, control, monkeypatch):
     monkeypatch.setattr(gradient, "PIXELS", 120 * 90)
-    settings = Settings(refinement="none")
-    stages = list(reconstruct_steps(room.capture, settings, load_priors("shipped", "cpu")))
-    assert [p.stage for p in stages] == ["poses", "stereo", "initializer", *["steps"] * 5, "mesh"]
-    assert len(stages) == most_steps(settings)
+    monkeypatch.setattr(anchored, "GENTLE", replace(anchored.GENTLE, views=3))
+    stages = list(reconstruct_steps(room.capture, Settings(), load_priors("shipped", "cpu")))
+    order = ["poses", "stereo", "initializer", *["steps"] * 5, *["refinement"] * 20, "mesh"]
+    assert [p.stage for p in stages] == order
+    assert len(stages) == most_steps(Settings())
 
-    first = stages[2].scene
-    views = replace(room.capture.views, cameras=first.cameras)
-    initial = score(room, fuse_disks(first.disks, views).moved(first.input_to_world.inverse()))
-    final = score(room, stages[-1].mesh)
+    def score_of(scene):
+        views = replace(room.capture.views, cameras=scene.cameras)
+        return score(room, fuse_disks(scene.disks, views).moved(scene.input_to_world.inverse()))
+
+    initial, stepped = score_of(stages[2].scene), score_of(stages[7].scene)
     assert initial["f_5cm"] > control["f_5cm"] + 0.02
-    assert final["acc_5cm"] > initial["acc_5cm"]
+    assert stepped["acc_5cm"] > initial["acc_5cm"]
+    assert score(room, stages[-1].mesh)["f_5cm"] > stepped["f_5cm"] - 0.005
 
 
 @pytest.mark.parametrize("scale", [1e-3, 1e3])

@@ -46,8 +46,7 @@ class QuickSplatModel(SplatfactoModel):
 
         If there is a scene already, as from a checkpoint, it goes on from that.
         """
-        if self.scene is None:
-            self.priors = load_priors(self.config.priors, self.device)
+        self.priors = load_priors(self.config.priors, self.device)
         steps = reconstruct_steps(capture.to(self.device), self.config, self.priors, self.scene)
         return map(self._keep, steps)
 

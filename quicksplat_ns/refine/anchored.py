@@ -26,6 +26,8 @@ SCHEDULE = Schedule(
     colour=1.5e-2,
     last_rate=0.1,
 )
+# The networks leave plain walls nearer to the truth than the photos can tell: those must not drift.
+GENTLE = replace(SCHEDULE, steps=60, position=1e-3)
 MOST_VIEWS = 128  # for each room
 PIXELS = 320 * 240  # a view
 _TOLERANCE = 0.02  # a depth error beyond this pulls less and less
@@ -48,7 +50,9 @@ class Weights:
 WEIGHTS = Weights()
 
 
-def refine_anchored(disks: Disks, evidence: Evidence, seed: int) -> Iterator[Disks]:
+def refine_anchored(
+    disks: Disks, evidence: Evidence, seed: int, gently: bool = False
+) -> Iterator[Disks]:
     rows = evidence.views.cameras.spread(budget_for(disks, MOST_VIEWS))
     chosen = torch.tensor(rows, device=disks.positions.device)
     views = evidence.views.shrunk_to(PIXELS)[chosen]
@@ -76,7 +80,7 @@ def refine_anchored(disks: Disks, evidence: Evidence, seed: int) -> Iterator[Dis
             + WEIGHTS.bending * flatness.bending(rendering, batch)
         )
 
-    return descend(disks, cameras, objective, SCHEDULE, seed)
+    return descend(disks, cameras, objective, GENTLE if gently else SCHEDULE, seed)
 
 
 def _depth_loss(depth: Tensor, target: DepthMaps) -> Tensor:
