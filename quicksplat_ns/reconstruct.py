@@ -184,4 +184,6 @@ def measure(
         turn = frames.levelled(depths.fine)
         capture, depths = capture.moved(turn), depths.moved(turn)
     depths = stereo.without_mirrors(depths)
+    if use_stereo:
+        depths = stereo.without_sky(depths, capture.views)
     return capture, Evidence(capture.views, depths.fine, depths.coarse, capture.points)

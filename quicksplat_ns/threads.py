@@ -16,6 +16,8 @@ import torch
 # For a function that Python never calls. Wrappers are half of the compile time.
 INNER = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True}
 _Work = ctypes.CFUNCTYPE(None, ctypes.c_int64)
+# OpenMP's threads are torch's. Numba would try TBB first, and warn of Open3D's old one.
+numba.config.THREADING_LAYER_PRIORITY = ["omp", "tbb", "workqueue"]
 
 
 def threaded(**options: Any) -> Callable[[Callable], Callable]:
@@ -52,7 +54,7 @@ def threaded(**options: Any) -> Callable[[Callable], Callable]:
 
 @numba.njit(parallel=True, nogil=True, cache=True)
 def _on_each(work: Callable[[int], None], threads: int) -> None:
-    """Numba shares torch's threads, which would spin beside those of a pool of our own."""
+    """A pool of our own would compete with torch's threads, which spin while they wait."""
     for thread in numba.prange(threads):
         work(thread)
 

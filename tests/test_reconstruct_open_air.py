@@ -9,12 +9,14 @@ import pytest
 import torch
 
 from quicksplat_ns import Settings, reconstruct
+from quicksplat_ns.capture import DepthMaps
 from quicksplat_ns.capture.frames import FARTHEST
 from quicksplat_ns.evidence.facts import VOXEL, Evidence
 from quicksplat_ns.mesh import cast_depth, score_mesh
 from quicksplat_ns.rooms import generate_room
 from quicksplat_ns.rooms.layout import lay_out
 from quicksplat_ns.rooms.textures import VARIANTS, Pattern
+from quicksplat_ns.stereo import Stereo, without_sky
 
 WALL = 1.5  # the height of the yard's walls, in metres
 SIZE = {"views": 16, "width": 160, "height": 120}
@@ -31,6 +33,7 @@ def generate(layout):
         return generate_room(0, **SIZE)
 
 
+@cache
 def yard():
     """A room cut off at the height of a garden wall, seen by level cameras."""
     layout = lay_out(0, "tour")
@@ -62,25 +65,23 @@ def object_on_a_plain():
     return generate(replace(layout, shapes=shapes[kept], materials=materials[kept], path=path))
 
 
-def under_clouds(room):
+def under_clouds(room, thickness=6):
     """The room's capture with a blue sky and clouds, infinitely far, wherever nothing is hit."""
     cameras, views = room.truth.cameras, room.capture.views
     rays = cameras.unproject(torch.ones_like(room.truth.depth)) - cameras.centres[:, None, None]
     generator = torch.Generator().manual_seed(0)
     waves = torch.randn(3, 40, generator=generator) * torch.linspace(2, 20, 40)
     heaps = torch.sin(torch.nn.functional.normalize(rays, dim=-1) @ waves + torch.arange(40))
-    cloud = (heaps.mean(-1, keepdim=True) * 6).clamp(0, 1)
+    cloud = (heaps.mean(-1, keepdim=True) * thickness).clamp(0, 1)
     sky = torch.lerp(torch.tensor([110.0, 160, 225]), torch.tensor([245.0, 245, 245]), cloud)
     photos = torch.where(room.truth.depth[..., None] > 0, views.photos, sky.byte())
     return replace(room.capture, views=replace(views, photos=photos))
 
 
-@pytest.mark.parametrize("priors", ["none", "shipped"])
-def test_the_sky_does_not_become_a_ceiling(priors):
-    room = yard()
-    mesh = reconstruct(under_clouds(room), Settings(priors=priors, refinement="none")).mesh.to(
-        "cpu"
-    )
+@pytest.mark.parametrize(("priors", "clouds"), [("none", 6), ("shipped", 6), ("shipped", 0)])
+def test_the_sky_does_not_become_a_ceiling(priors, clouds):
+    room, settings = yard(), Settings(priors=priors, refinement="none")
+    mesh = reconstruct(under_clouds(room, clouds), settings).mesh.to("cpu")
     sky = room.truth.depth == 0
     assert sky.float().mean() > 0.4
     assert (cast_depth(mesh, room.truth.cameras)[sky] > 0).float().mean() < 0.1  # walls grow a bit
@@ -89,8 +90,25 @@ def test_the_sky_does_not_become_a_ceiling(priors):
     assert score_mesh(mesh, room.truth)["f_5cm"] > 0.45
 
 
+def test_blue_is_taken_for_sky_only_if_it_ends_at_the_horizon_and_no_sensor_meets_it(device):
+    room = yard()
+    sky, views = (room.truth.depth == 0).to(device), under_clouds(room, 0).views.to(device)
+    cameras, depth = views.cameras, room.truth.depth.to(device) + 3 * sky
+
+    def opened(views, confidence):
+        maps = DepthMaps(cameras, depth, torch.full_like(depth, confidence))
+        return without_sky(Stereo(maps, maps), views).fine.depth > FARTHEST
+
+    found = opened(views, 0.8)
+    assert found[sky].float().mean() > 0.9
+    assert found[~sky].float().mean() < 0.01
+    assert not opened(views, 1.0).any()
+    painted = views.photos[sky][0].expand_as(views.photos)
+    assert not opened(replace(views, photos=painted), 0.8).any()
+
+
 def test_an_orbited_object_is_meshed_and_the_endless_floor_is_cut_off():
-    """With the control: the priors fill three rooms' worth of floor, which takes minutes."""
+    """With the control: the priors fill three rooms' worth of floor, which takes over a minute."""
     room = object_on_a_plain()
     result = reconstruct(under_clouds(room), Settings(priors="none", refinement="none"))
     mesh, scene = result.mesh.to("cpu"), result.scene

@@ -5,6 +5,7 @@ from quicksplat_ns.stereo.mirrors import without_mirrors
 from quicksplat_ns.stereo.network import StereoNetwork
 from quicksplat_ns.stereo.poses import correct_poses
 from quicksplat_ns.stereo.scale import typical_depth
+from quicksplat_ns.stereo.sky import without_sky
 from quicksplat_ns.stereo.user_depth import with_user_depth
 
 __all__ = [
@@ -15,4 +16,5 @@ __all__ = [
     "typical_depth",
     "with_user_depth",
     "without_mirrors",
+    "without_sky",
 ]
