@@ -90,7 +90,7 @@ def test_the_sky_does_not_become_a_ceiling(priors, clouds):
     assert score_mesh(mesh, room.truth)["f_5cm"] > 0.45
 
 
-def test_blue_is_taken_for_sky_only_if_it_ends_at_the_horizon_and_no_sensor_meets_it(device):
+def test_blue_walls_a_window_and_what_a_sensor_meets_are_not_taken_for_sky(device):
     room = yard()
     sky, views = (room.truth.depth == 0).to(device), under_clouds(room, 0).views.to(device)
     cameras, depth = views.cameras, room.truth.depth.to(device) + 3 * sky
@@ -105,6 +105,9 @@ def test_blue_is_taken_for_sky_only_if_it_ends_at_the_horizon_and_no_sensor_meet
     assert not opened(views, 1.0).any()
     painted = views.photos[sky][0].expand_as(views.photos)
     assert not opened(replace(views, photos=painted), 0.8).any()
+    indoors = views.photos.clone()
+    indoors[:, :, 35:] = 200
+    assert not opened(replace(views, photos=indoors), 0.8).any()
 
 
 def test_an_orbited_object_is_meshed_and_the_endless_floor_is_cut_off():

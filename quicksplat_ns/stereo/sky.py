@@ -12,9 +12,10 @@ from quicksplat_ns.capture.frames import FARTHEST
 from quicksplat_ns.stereo.depth import Stereo
 
 _PIXELS = 120 * 90  # of a photo that are looked at
-_BRIGHT, _BLUE, _PLAIN = 150, 35, 12  # of 255: blue; its lead over red; that lead's range in 3x3
+_BRIGHT, _BLUE, _PLAIN = 150, 35, 8  # of 255: blue; its lead over red; any channel's range in 3x3
 _HORIZON = -0.03  # the sine of an elevation, which allows for an error of up
-_LEAST_SHARE = 0.04  # of all pixels. Less may be a window or a picture, and makes no ceiling.
+# Of all pixels, and of those above the horizon. Less may be a window, which tints the ceiling too.
+_LEAST_SHARE, _LEAST_OF_ABOVE = 0.04, 0.3
 _MOST_BELOW = 0.03  # of the plain blue pixels
 _CONFIDENCE = 0.9
 _SENSED = 0.99  # a confidence that a depth sensor has
@@ -27,21 +28,22 @@ def without_sky(stereo: Stereo, views: Views) -> Stereo:
         _plain_blue(views[first : first + _VIEWS_AT_ONCE].shrunk_to(_PIXELS))
         for first in range(0, len(views), _VIEWS_AT_ONCE)
     ]
-    sky, below = (torch.cat(each) for each in zip(*parts, strict=True))
-    if sky.sum() < _LEAST_SHARE * sky.numel() or below.sum() > _MOST_BELOW * sky.sum():
+    blue, above = (torch.cat(each) for each in zip(*parts, strict=True))
+    sky = blue & above
+    least = max(_LEAST_SHARE * sky.numel(), _LEAST_OF_ABOVE * int(above.sum()))
+    if sky.sum() < least or (blue & ~above).sum() > _MOST_BELOW * sky.sum():
         return stereo
     return Stereo(_opened(stereo.fine, sky), _opened(stereo.coarse, sky))
 
 
 def _plain_blue(views: Views) -> tuple[Tensor, Tensor]:
-    """Such pixels [V, h, w] above the horizon, and those below it."""
-    red, green, blue = views.photos.float().unbind(-1)
-    span = F.max_pool2d(blue - red, 3, 1, 1) + F.max_pool2d(red - blue, 3, 1, 1)
+    """Which pixels [V, h, w] are so, and which are above the horizon."""
+    colour = views.photos.permute(0, 3, 1, 2).float()
+    red, green, blue = colour.unbind(1)
+    span = (F.max_pool2d(colour, 3, 1, 1) + F.max_pool2d(-colour, 3, 1, 1)).amax(1)
     found = (blue > _BRIGHT) & (blue > red + _BLUE) & (blue >= green) & (span < _PLAIN)
-    if views.masks is not None:
-        found &= views.masks
     above = _elevation(views.cameras) > _HORIZON
-    return found & above, found & ~above
+    return (found, above) if views.masks is None else (found & views.masks, above & views.masks)
 
 
 def _elevation(cameras: Cameras) -> Tensor:
