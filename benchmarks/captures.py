@@ -1,4 +1,4 @@
-"""One large generated room, photographed in the ways that people do, and meshed without priors.
+"""One large generated room, photographed in the ways that people do, for `quicksplat-fast`.
 
 python benchmarks/captures.py
 """
@@ -46,7 +46,7 @@ def on_their_side(capture: Capture) -> Capture:
 
 def main(seed: int = 13) -> None:
     def row(name: str, capture: Capture, truth: DepthMaps, **options: float) -> None:
-        mesh = reconstruct(capture, replace(Settings("none", refinement="none"), **options)).mesh
+        mesh = reconstruct(capture, Settings(refinement="none", **options)).mesh
         print(f"| {name} | {score_mesh(mesh.to('cpu'), truth)['f_5cm']:.2f} |", flush=True)
 
     walk, upright = photograph(seed), photograph(seed, upright=True)

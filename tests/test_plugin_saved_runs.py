@@ -138,7 +138,7 @@ def test_going_on_with_the_priors_keeps_the_disks_and_refines_gently(
     project, run, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(refine.anchored, "GENTLE", replace(refine.anchored.SCHEDULE, position=0.0))
-    again = train(project / "room", tmp_path, priors="shipped", load_dir=run)
+    again = train(project / "room", tmp_path / "on", priors="shipped", load_dir=run)
     before, after = (read_checkpoint(find_checkpoint(each)).scene for each in (run, again))
     assert after.disks.positions.equal(before.disks.positions)
     assert not after.disks.colours.equal(before.disks.colours)
