@@ -1,7 +1,6 @@
 """What a user waits for: whole commands, start-up included, and a frame of the viewer."""
 
 import subprocess
-import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -18,16 +17,16 @@ FRAME = 1920, 1080
 FRAMES = 8
 
 
-def commands(folders: Sequence[Path], methods: Sequence[str]) -> None:
+def commands(folders: Sequence[Path], methods: Sequence[str], output: Path) -> None:
     """Training, then meshing the saved run. `methods` may name any of Nerfstudio's."""
     heading("Capture", "Method", "ns-train", "ns-export quicksplat-mesh")
     for folder in folders:
         for method in methods:
-            with tempfile.TemporaryDirectory() as output:
-                viewer = "--viewer.quit-on-train-completion", "True"
-                train = _run("ns-train", method, "--data", folder, "--output-dir", output, *viewer)
-                run = "--load-config", next(Path(output).rglob("config.yml"))
-                export = _run("ns-export", "quicksplat-mesh", *run, "--output-dir", output)
+            viewer = "--viewer.quit-on-train-completion", "True"
+            train = _run("ns-train", method, "--data", folder, "--output-dir", output, *viewer)
+            latest = max((output / folder.name / method).iterdir())
+            run = "--load-config", latest / "config.yml", "--output-dir", latest / "exports"
+            export = _run("ns-export", "quicksplat-mesh", *run)
             row(folder.name, method, train, export)
 
 

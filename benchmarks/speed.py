@@ -27,6 +27,7 @@ def main(
     scenes: tuple[Path, ...] = (),
     methods: tuple[Method, ...] = get_args(Method),
     peers: tuple[str, ...] = ("splatfacto",),
+    output_dir: Path = Path("outputs"),
     photos: int = 80,
     size: tuple[int, int] = stages.SIZE,
     rooms: int = 20,
@@ -39,6 +40,7 @@ def main(
         scenes: Captures for the parts `scenes` and `commands`.
         methods: Ours, for every part that reconstructs.
         peers: Other methods of Nerfstudio, for the part `commands`.
+        output_dir: Where that part leaves its runs, for `quicksplat compare`.
         photos: The part `photos` takes this many of one room, then ten times as many.
         size: Of those photos.
         rooms: Of the floor, each with 150 photos.
@@ -53,7 +55,7 @@ def main(
         "viewer": interfaces.viewer,
         "rasterizer": rasterizer.main,
         "unet": unet.main,
-        "commands": lambda: interfaces.commands(scenes, methods + peers),
+        "commands": lambda: interfaces.commands(scenes, methods + peers, output_dir),
     }
     with tempfile.TemporaryDirectory() as cache:
         if "compilation" in parts:
