@@ -42,7 +42,8 @@ def known():
 
 
 def test_the_stereo_network_learns_to_mend_depth_and_to_doubt_what_it_cannot(known):
-    lesson, network = Lesson.of(known), StereoNetwork([8, 8, 16])
+    network = StereoNetwork([8, 8, 16])
+    lesson = Lesson.of(known, network)
     batch, update = (
         Lesson.mixed([lesson], 2, np.random.default_rng(0)),
         Update(network.parameters()),

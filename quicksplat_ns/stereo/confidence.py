@@ -35,6 +35,7 @@ class Stages:
     fine: Estimate
     level: Level  # the coarse one
     neighbours: Neighbours
+    odds: Tensor | None = None  # [V, h, w] of the coarse depths, if they are the network's
 
     @property
     def variance(self) -> Tensor:

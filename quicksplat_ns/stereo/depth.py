@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -10,11 +11,11 @@ from torch import Tensor
 from quicksplat_ns.capture import DepthMaps, Points, Similarity, Views
 from quicksplat_ns.capture.frames import TYPICAL_DEPTH
 from quicksplat_ns.stereo.agreement import Estimate, cross_check
-from quicksplat_ns.stereo.confidence import Stages, rate, with_confidence
+from quicksplat_ns.stereo.confidence import Stages, rate, resized, with_confidence
 from quicksplat_ns.stereo.groups import in_groups
 from quicksplat_ns.stereo.learned import judged
 from quicksplat_ns.stereo.matching import Level
-from quicksplat_ns.stereo.neighbours import choose_neighbours
+from quicksplat_ns.stereo.neighbours import Neighbours, choose_neighbours
 from quicksplat_ns.stereo.network import StereoNetwork
 from quicksplat_ns.stereo.planes import fit_planes
 from quicksplat_ns.stereo.search import Search, polish, sweep
@@ -62,6 +63,7 @@ def _estimate(views: Views, points: Points, network: StereoNetwork | None) -> tu
     stages = run_stages(views, points)
     fine, coarse = rate(stages)
     if network is not None:
+        stages = second_look(views, stages, network)
         fine = with_confidence(stages, *judged(stages, views.photos, network, TOLERANCE))
     return fine.depth, fine.confidence, coarse.depth, coarse.confidence
 
@@ -71,21 +73,37 @@ def run_stages(views: Views, points: Points) -> Stages:
     sure = torch.where(rough.trust > 0.5, rough.nearness, torch.nan).flatten(1)
     nearest = sure.nanquantile(0.995, 1).nan_to_num(1 / NEAREST) * NEAR_MARGIN
     neighbours = choose_neighbours(views.cameras, rough.filled(1 / TYPICAL_DEPTH), WITNESSES)
-
-    def check(level: Level, nearness: Tensor) -> Estimate:
-        return cross_check(level.cells, level.valid, nearness, neighbours, TOLERANCE)
-
-    def flatten(level: Level, found: Estimate) -> Estimate:
-        return check(level, fit_planes(found.nearness, found.trust**4, level.links))
-
     level = Level.of(views, COARSE_PIXELS)
-    swept = check(level, sweep(level, neighbours, nearest, SWEEP))
-    coarse = flatten(level, swept)
-    coarse = check(level, polish(level, neighbours, coarse.nearness, WIDE_REACH, WIDE))
-    coarse = flatten(level, coarse)
-    sharp = Level.of(views, FINE_PIXELS)
-    fine = check(sharp, polish(sharp, neighbours, coarse.nearness, NARROW_REACH, NARROW))
-    return Stages(swept, coarse, fine, level, neighbours)
+    check = partial(_checked, level, neighbours)
+
+    def flatten(found: Estimate) -> Estimate:
+        return check(fit_planes(found.nearness, found.trust**4, level.links))
+
+    swept = check(sweep(level, neighbours, nearest, SWEEP))
+    coarse = flatten(check(polish(level, neighbours, flatten(swept).nearness, WIDE_REACH, WIDE)))
+    return Stages(swept, coarse, _sharpened(views, neighbours, coarse), level, neighbours)
+
+
+def second_look(views: Views, stages: Stages, network: StereoNetwork) -> Stages:
+    """The stages again, from the network's depth in place of the coarse one.
+
+    Matching then follows a better surface, and each view hears what was made of the others.
+    """
+    found, odds = judged(stages, views.photos, network, TOLERANCE)
+    size = stages.coarse.nearness.shape[1:]
+    coarse = _checked(stages.level, stages.neighbours, resized(found.nearness, size))
+    fine = _sharpened(views, stages.neighbours, coarse)
+    return replace(stages, coarse=coarse, fine=fine, odds=resized(odds, size))
+
+
+def _sharpened(views: Views, neighbours: Neighbours, coarse: Estimate) -> Estimate:
+    level = Level.of(views, FINE_PIXELS)
+    nearness = polish(level, neighbours, coarse.nearness, NARROW_REACH, NARROW)
+    return _checked(level, neighbours, nearness)
+
+
+def _checked(level: Level, neighbours: Neighbours, nearness: Tensor) -> Estimate:
+    return cross_check(level.cells, level.valid, nearness, neighbours, TOLERANCE)
 
 
 def expected_nearness(views: Views, points: Points) -> Tensor:

@@ -6,12 +6,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from quicksplat_ns.stereo.agreement import Estimate, cross_check
+from quicksplat_ns.stereo.agreement import Estimate, cross_check, gather_votes
 from quicksplat_ns.stereo.confidence import Stages, cues, resized
 from quicksplat_ns.stereo.matching import costs_of
-from quicksplat_ns.stereo.network import BAND, Reading, StereoNetwork
+from quicksplat_ns.stereo.network import BAND, OPINIONS, Reading, StereoNetwork
 
 _NEIGHBOURS = 8
+_TOLERANCE = 0.02  # within which a sure neighbour bears a first opinion out
 
 
 def readings(stages: Stages, photos: Tensor) -> Iterator[tuple[slice, Reading]]:
@@ -22,7 +23,7 @@ def readings(stages: Stages, photos: Tensor) -> Iterator[tuple[slice, Reading]]:
     offsets = coarse.nearness.mean((1, 2))[:, None] * base.new_tensor(BAND)
     planes = F.pad(offsets[..., None], (2, 0))
     votes = [cue for name, cue in cues(stages).items() if name != "constant"]
-    trust = coarse.trust
+    trust, opinions = coarse.trust, _opinions(stages)
     for some, costs in costs_of(level, stages.neighbours.first(_NEIGHBOURS), planes, base):
         valid = coarse.valid[some, None]
         colour = F.interpolate(
@@ -34,9 +35,23 @@ def readings(stages: Stages, photos: Tensor) -> Iterator[tuple[slice, Reading]]:
             2 * costs.permute(0, 3, 1, 2) - 1,
             *(resized(cue[some], size)[:, None] / 2 for cue in votes),
             valid,
+            opinions[some],
         ]
         found = [resized(each.nearness[some], size) for each in (stages.swept, coarse, stages.fine)]
         yield some, Reading(torch.stack(found, dim=1), (torch.cat(known, dim=1) * valid).half())
+
+
+def _opinions(stages: Stages) -> Tensor:
+    """How sure the first look was, and what its sure views say of each other: [V, OPINIONS, h, w].
+
+    Without these, a guess that the views share would pass for a measurement.
+    """
+    coarse, odds = stages.coarse, stages.odds
+    if odds is None:
+        return torch.zeros_like(coarse.nearness)[:, None].expand(-1, OPINIONS, -1, -1)
+    weights = coarse.valid * odds.sigmoid().square()
+    votes = gather_votes(coarse.cameras, coarse.nearness, weights, stages.neighbours, _TOLERANCE)
+    return torch.stack([1 + 2 * odds.sigmoid(), votes.support.log1p(), votes.conflict.log1p()], 1)
 
 
 @torch.no_grad()

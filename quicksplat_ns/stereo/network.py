@@ -21,7 +21,8 @@ from quicksplat_ns.stereo.planes import EDGE_LOSS, weighted_planes
 # Surfaces whose costs are read: the coarse one, shifted by these shares of a view's mean nearness.
 BAND = (-0.45, -0.22, -0.1, -0.04, -0.015, 0.0, 0.015, 0.04, 0.1, 0.22, 0.45)
 COLOUR, TRUST = slice(0, 3), 3  # channels of a reading's cues
-CUES = 3 + 1 + len(BAND) + 9
+OPINIONS = 3  # the last of them, which tell of the network's own first look
+CUES = 3 + 1 + len(BAND) + 9 + OPINIONS
 _DERIVED = 7  # channels that the network adds to the cues
 _LEAST_FADE = 0.004  # from cell to cell, which also keeps the fits' gradient well conditioned
 _FINE = 2  # among a reading's measured maps
@@ -32,7 +33,7 @@ class Reading:
     """What matching found in B views, on the cells of the coarse level."""
 
     nearness: Tensor  # [B, 3, h, w] float32, of the sweep, the coarse pass and the fine pass
-    cues: Tensor  # [B, CUES, h, w] float16: colour in 0..1, trust, the band's costs, and votes
+    cues: Tensor  # [B, CUES, h, w] float16: colour in 0..1, trust, costs, votes and opinions
 
 
 @dataclass(frozen=True)

@@ -17,10 +17,10 @@ from quicksplat_ns.stereo.network import COLOUR, StereoNetwork
 from quicksplat_ns.training import losses
 from quicksplat_ns.training.config import TrainingConfig
 from quicksplat_ns.training.data import Example
-from quicksplat_ns.training.sources import Pool, Source
+from quicksplat_ns.training.sources import Known, Pool, Source
 from quicksplat_ns.training.stereo import Lesson, stereo_losses
 
-_STEREO_VIEWS = 6  # of each room, from four times as many rooms as a stack of the first phase has
+_STEREO_VIEWS = 3  # of each room, from four times as many rooms as a stack of the first phase has
 _RENDER_FROM = 0.85  # of the first phase. Before that, the losses in 3D teach more a second.
 _GRADIENT_VIEWS = 48  # a step, over all its rooms
 _TARGET_VIEWS = 12
@@ -46,7 +46,7 @@ class Course:
         self.priors, self.steps, self.config = priors, steps, config
         # A resumed run draws new rooms.
         self.random = random = np.random.default_rng([config.seed, n, *steps.values()])
-        self.lessons = Pool(lambda: Lesson.of(source(random)), config.rooms, random)
+        self.lessons = Pool(lambda: self._lesson(source(random)), config.rooms, random)
         self.examples = Pool(
             lambda: Example.of(source(random), priors.stereo), config.rooms, random
         )
@@ -88,6 +88,10 @@ class Course:
                 if len(since) == self.config.credit or step == STEPS - 1:
                     yield Outcome(losses.means(since), outcome.photo, outcome.depth)
                     scaffold, since = scaffold.detach(), []
+
+    def _lesson(self, known: Known) -> Lesson:
+        assert self.priors.stereo is not None
+        return Lesson.of(known, self.priors.stereo)
 
     def _stacks(self, batch: int) -> Iterator[Example]:
         """For as long as they lead to steps. Skips any in which nothing was measured."""

@@ -11,9 +11,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from quicksplat_ns.reconstruct import in_working_unit
-from quicksplat_ns.stereo.depth import run_stages
+from quicksplat_ns.stereo.depth import run_stages, second_look
 from quicksplat_ns.stereo.learned import readings
-from quicksplat_ns.stereo.network import COLOUR, Judgement, Reading
+from quicksplat_ns.stereo.network import COLOUR, Judgement, Reading, StereoNetwork
 from quicksplat_ns.training.sources import Known
 
 RIGHT = 0.02  # the relative error that confidence speaks of
@@ -28,10 +28,12 @@ class Lesson:
 
     @staticmethod
     @torch.no_grad()
-    def of(known: Known) -> Lesson:
+    def of(known: Known, network: StereoNetwork) -> Lesson:
+        """Every view twice: for a first look, and after the one that the network now takes."""
         capture = in_working_unit(known.capture)
-        stages = run_stages(capture.views, capture.points)
-        parts = [reading for _, reading in readings(stages, capture.views.photos)]
+        first = run_stages(capture.views, capture.points)
+        looks = first, second_look(capture.views, first, network)
+        parts = [part for look in looks for _, part in readings(look, capture.views.photos)]
         reading = Reading(
             torch.cat([p.nearness for p in parts]), torch.cat([p.cues for p in parts])
         )
@@ -40,7 +42,7 @@ class Lesson:
         nearest = F.interpolate(depth, size, mode="nearest-exact")[:, 0]
         smooth = known.truth.resampled(size[1], size[0]).depth
         depth = torch.where(smooth > 0, smooth, nearest) * capture.input_to_world.scale
-        return Lesson(reading, depth)
+        return Lesson(reading, depth.repeat(len(looks), 1, 1))
 
     @staticmethod
     def mixed(rooms: Sequence[Lesson], views: int, random: np.random.Generator) -> Lesson:
