@@ -100,7 +100,7 @@ def _stages(
     for stage, disks, voxels in surfaces:
         if len(disks) == 0:
             raise QuickSplatError(NO_SURFACE)
-        support = ask(disks.positions, evidence.sure, VOXEL).near
+        support = ask(disks.positions, evidence.sure, VOXEL).near.clone()  # frees the other sums
         gains = support.new_ones(len(capture.views), 3)
         coordinates, cameras = voxels.coordinates.int(), capture.views.cameras
         scene = Scene(disks, support, coordinates, cameras, gains, capture.input_to_world)
@@ -183,7 +183,7 @@ def measure(
     if not is_level:
         turn = frames.levelled(depths.fine)
         capture, depths = capture.moved(turn), depths.moved(turn)
-    depths = stereo.without_mirrors(depths)
+    depths = stereo.without_mirrors(depths, capture.views.photos)
     if use_stereo:
         depths = stereo.without_sky(depths, capture.views)
     return capture, Evidence(capture.views, depths.fine, depths.coarse, capture.points)

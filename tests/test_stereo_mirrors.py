@@ -37,9 +37,18 @@ def seen(sill, beyond):
     return DepthMaps.certain(cameras, closed), DepthMaps.certain(cameras, through)
 
 
-def glazed(maps):
-    maps = maps.to(backend.default_device())
-    return without_mirrors(Stereo(maps, maps)).to("cpu")
+def photos_of(maps, mirrored):
+    """Stripes, which behind the wall are those of the room's reflection, or others."""
+    x, y, z = maps.cameras.unproject(maps.depth).unbind(-1)
+    if not mirrored:
+        y, z = torch.where(x > 2.01, z, y), torch.where(x > 2.01, y, z)
+    return (128 + 100 * torch.stack([2 - (x - 2).abs(), 4 * y, 4 * z], dim=-1).sin()).byte()
+
+
+def glazed(maps, mirrored=True):
+    device = backend.default_device()
+    stereo = Stereo(maps, maps).to(device)
+    return without_mirrors(stereo, photos_of(maps, mirrored).to(device)).to("cpu")
 
 
 def test_the_planes_of_a_box_are_its_six_sides():
@@ -55,6 +64,15 @@ def test_a_mirror_gets_the_depth_of_its_glass():
     after = glazed(reflected)
     assert (after.fine.depth - closed.depth).abs().max() < 0.04
     assert torch.equal(after.coarse.depth, after.fine.depth)
+
+
+@pytest.mark.parametrize("mirrored", [True, False])
+def test_where_the_sill_is_hidden_the_colours_tell_a_mirror_from_a_twin_room(mirrored):
+    closed, through = seen(sill=0.5, beyond=6)
+    x, _, z = closed.cameras.unproject(closed.depth).unbind(-1)
+    shown = (x < 1.999) | ((z > 0.9) & (z < 1.8))
+    expected = (closed if mirrored else through).where(shown)
+    assert (glazed(through.where(shown), mirrored).fine.depth - expected.depth).abs().max() < 0.04
 
 
 @pytest.mark.parametrize(("sill", "beyond"), [(0, 6), (0, 3.5), (0.9, 3.5), (0.9, 2.35)])

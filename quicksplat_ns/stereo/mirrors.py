@@ -2,7 +2,8 @@
 
 A mirror is a hole in a wall, with that wall all round it, whose contents fit into the room when
 they are reflected back. What lies behind a real opening lands, reflected, in space that is seen to
-be empty. A doorway also has no wall below it.
+be empty. A doorway also has no wall below it. Where the wall below is hidden, as by a dresser, the
+reflection must land on surfaces of its own colours.
 """
 
 from __future__ import annotations
@@ -31,10 +32,11 @@ _BAND = 4  # cells round a hole, in which its plane must go on
 _AJAR, _THROUGH = 1.5 * ON_PLANE, 0.3  # how far behind a plane a ray ends, if it passes it
 _UPRIGHT, _FACING = 0.3, 0.8  # cosines: with up at most, and with a plane's normal at least
 _LEAST_RAYS, _MOST_RAYS = 20, 1000  # that judge a hole
-_LEAST_FRAMED = 0.65  # of a side's length
+_LEAST_FRAMED, _LEAST_FLANKED = 0.65, 0.5  # of a side's length
 _LEAST_DEPTH = 0.5  # a shallower hole is a niche, or a dent
 _REACH = 0.3  # of a surface: reflections are far away, and double a plane's error
 _MOST_REFUTED = 0.4
+_MATCH_REACH, _LEAST_MATCHED, _LEAST_CORRELATION = 0.12, 0.4, 0.7
 
 
 @dataclass(frozen=True)
@@ -59,12 +61,12 @@ class Pane:
         )
 
 
-def without_mirrors(stereo: Stereo) -> Stereo:
-    """For maps in a level frame."""
+def without_mirrors(stereo: Stereo, photos: Tensor) -> Stereo:
+    """For maps in a level frame, and their photos [V, H, W, 3] uint8."""
 
     def glaze(rows: Tensor | slice) -> tuple[Tensor, ...]:
         fine, coarse = stereo.fine[rows], stereo.coarse[rows]
-        for pane in list(find_mirrors(fine, coarse)):
+        for pane in list(find_mirrors(fine, coarse, photos[rows])):
             fine, coarse = pane.glazed(fine), pane.glazed(coarse)
         return fine.depth, fine.confidence, coarse.depth, coarse.confidence
 
@@ -73,21 +75,35 @@ def without_mirrors(stereo: Stereo) -> Stereo:
     return Stereo(DepthMaps(fine, *parts[:2]), DepthMaps(coarse, *parts[2:]))
 
 
-def find_mirrors(fine: DepthMaps, coarse: DepthMaps) -> Iterator[Pane]:
+def find_mirrors(fine: DepthMaps, coarse: DepthMaps, photos: Tensor) -> Iterator[Pane]:
     """The stereo network closes some of a mirror itself, so the coarse maps' rays count too."""
     sure = fine.thinned(_GRID).above(_SURE)
     rays = torch.cat([_rays(fine), _rays(coarse)])
     planes = large_planes(sure)
     for plane in planes[planes[:, 2].abs() < _UPRIGHT]:
         axes, offset = _axes_of(plane[:3]).to(rays), float(plane[3])
-        for pane, seen in _holes(rays @ axes, axes, offset):
-            behind = offset - seen[:, 2]
+        for pane, ends, framed in _holes(rays @ axes, axes, offset):
+            behind = offset - ends[:, 2:]
             if behind.median() > _LEAST_DEPTH:
-                seen[:, 2] = offset + behind
-                votes = ask(seen @ axes.T, sure, _REACH)
-                refuted = (votes.free > votes.near + 0.5).float().mean()
-                if refuted < _MOST_REFUTED:
+                seen = ends @ axes.T
+                reflected = seen + 2 * behind * axes[:, 2]
+                votes = ask(reflected, sure, _REACH)
+                fits = (votes.free > votes.near + 0.5).float().mean() < _MOST_REFUTED
+                if fits and (framed or _look_alike(seen, reflected, fine, photos)):
                     yield pane
+
+
+def _look_alike(seen: Tensor, reflected: Tensor, maps: DepthMaps, photos: Tensor) -> bool:
+    """Whether many reflected points [N, 3] lie on surfaces that are coloured as those seen."""
+    there, here = (ask(points, maps, _MATCH_REACH, photos) for points in (seen, reflected))
+    matched = here.near > here.free + 0.5
+    if matched.float().mean() < _LEAST_MATCHED:
+        return False
+    colours = [
+        (v.colour / v.colour_weight[:, None].clamp(min=1e-6))[matched] for v in (there, here)
+    ]
+    one, other = ((each - each.mean(0)).flatten() for each in colours)
+    return bool(F.cosine_similarity(one, other, dim=0) > _LEAST_CORRELATION)
 
 
 def _rays(maps: DepthMaps) -> Tensor:
@@ -103,8 +119,12 @@ def _axes_of(normal: Tensor) -> Tensor:
     return torch.stack([across, torch.linalg.cross(normal, across), normal], dim=1)
 
 
-def _holes(rays: Tensor, axes: Tensor, offset: float) -> Iterator[tuple[Pane, Tensor]]:
-    """A plane's framed holes, each with some ends [N, 3] of rays through it. All along `axes`."""
+def _holes(rays: Tensor, axes: Tensor, offset: float) -> Iterator[tuple[Pane, Tensor, bool]]:
+    """A plane's holes that it flanks on two sides at least, and leaves open on none.
+
+    Each comes with some ends [N, 3] of rays through it, along `axes` as the rays are, and with
+    whether it is framed: on its sill, and on two more sides.
+    """
     rays = rays[(rays[:, 0, 2] > offset + _AJAR) & (rays[:, 1, 2] < offset + _AJAR)]
     origins, ends, normals = rays.unbind(1)
     height, behind = origins[:, 2] - offset, offset - ends[:, 2]
@@ -127,19 +147,16 @@ def _holes(rays: Tensor, axes: Tensor, offset: float) -> Iterator[tuple[Pane, Te
     gaping = passes > np.maximum(_SOME, stops)
     labels = ndimage.label(ndimage.binary_dilation(hole, iterations=2))[0] * hole
     for label, box in enumerate(ndimage.find_objects(labels), 1):
-        if through[box].sum() >= _LEAST_RAYS and _is_framed(solid, gaping, box):
+        if through[box].sum() < _LEAST_RAYS:
+            continue
+        sides = _sides(solid, box)
+        if (_sides(gaping, box) < sides + 0.1).all() and np.sort(sides)[2] > _LEAST_FLANKED:
             mine = torch.from_numpy(labels == label).to(places.device).flatten()
             seen = ends[mine[places] & (kinds == 2)]
             corners = first.new_tensor([[s.start - 2 for s in box], [s.stop + 2 for s in box]])
             low, high = F.pad((first + corners) * _CELL, (0, 1), value=offset)
-            yield Pane(axes, low, high), seen[:: len(seen) // _MOST_RAYS + 1].clone()
-
-
-def _is_framed(solid: np.ndarray, gaping: np.ndarray, box: tuple[slice, slice]) -> bool:
-    """One side may be out of view or hidden, but not the sill. None may be open."""
-    framed = _sides(solid, box)
-    closed = (_sides(gaping, box) < framed + 0.1).all()
-    return bool(closed and min(framed[2], np.sort(framed)[1]) > _LEAST_FRAMED)
+            framed = min(sides[2], np.sort(sides)[1]) > _LEAST_FRAMED
+            yield Pane(axes, low, high), seen[:: len(seen) // _MOST_RAYS + 1], framed
 
 
 def _sides(cells: np.ndarray, box: tuple[slice, slice]) -> np.ndarray:
