@@ -79,3 +79,8 @@ def synchronize(device: torch.device) -> None:
 def half_precision(device: torch.device) -> torch.autocast:
     """For networks: bf16 on a GPU, and no change on a CPU."""
     return torch.autocast(device.type, torch.bfloat16, enabled=device.type == "cuda")
+
+
+def lowered(features: torch.Tensor) -> torch.Tensor:
+    """In the precision that `half_precision` computes in."""
+    return features.bfloat16() if features.is_cuda else features

@@ -162,4 +162,6 @@ def budget(voxels: int, time: int) -> int:
 
 
 def _read(scaffold: Scaffold, *others: Tensor) -> Tensor:
-    return torch.cat([scaffold.latents.asinh(), *others], dim=1)
+    """Lowered part by part, since the whole is a building's largest tensor."""
+    parts = [backend.lowered(scaffold.latents.asinh()), *map(backend.lowered, others)]
+    return torch.cat(parts, dim=1)

@@ -46,9 +46,8 @@ def convolve(features: Tensor, weight: Tensor, bias: Tensor, wiring: Wiring) -> 
 
     I and O must be multiples of 16.
     """
-    if features.is_cuda:
-        features = features.bfloat16()
-    return OTHER_CONVOLUTION.get(_Convolve.apply)(features.contiguous(), weight, bias, wiring)
+    features = backend.lowered(features).contiguous()
+    return OTHER_CONVOLUTION.get(_Convolve.apply)(features, weight, bias, wiring)
 
 
 class _Convolve(torch.autograd.Function):

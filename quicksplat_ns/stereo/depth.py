@@ -92,8 +92,10 @@ def second_look(views: Views, stages: Stages, network: StereoNetwork) -> Stages:
     found, odds = judged(stages, views.photos, network, TOLERANCE)
     size = stages.coarse.nearness.shape[1:]
     coarse = _checked(stages.level, stages.neighbours, resized(found.nearness, size))
+    odds = resized(odds, size)
+    del found  # matching needs the room
     fine = _sharpened(views, stages.neighbours, coarse)
-    return replace(stages, coarse=coarse, fine=fine, odds=resized(odds, size))
+    return replace(stages, coarse=coarse, fine=fine, odds=odds)
 
 
 def _sharpened(views: Views, neighbours: Neighbours, coarse: Estimate) -> Estimate:
