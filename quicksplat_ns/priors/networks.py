@@ -23,7 +23,7 @@ from quicksplat_ns.sparse.unet import (
 from quicksplat_ns.stereo.network import StereoNetwork
 
 STEPS = 5  # that the networks tell apart; any later step is taken for the last
-_PLACE_ABOVE = -1.0  # occupancy logits
+_PLACE_ABOVE = -0.5  # occupancy logits
 _ADD_ABOVE = -3.5
 _FIRST_BUDGET = 20_000  # new voxels at the first step, or a sixth of a larger scaffold
 
