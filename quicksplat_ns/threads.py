@@ -42,6 +42,7 @@ def threaded(**options: Any) -> Callable[[Callable], Callable]:
                 except BaseException as fault:
                     faults[thread] = fault
 
+            _limit_numba(threads)
             _on_each(_Work(work), threads)
             arrays = ()  # the callback is in a cycle, and would hold them until a collection
             if faults:
@@ -50,6 +51,13 @@ def threaded(**options: Any) -> Callable[[Callable], Callable]:
         return run
 
     return decorate
+
+
+def _limit_numba(threads: int) -> None:
+    """It would take every core, and on starting it also makes that torch's number of threads."""
+    numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
+    if torch.get_num_threads() != threads:
+        torch.set_num_threads(threads)
 
 
 @numba.njit(parallel=True, nogil=True, cache=True)

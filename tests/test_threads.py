@@ -64,3 +64,13 @@ def test_arguments_are_freed_without_the_collector():
         assert left() is None
     finally:
         gc.enable()
+
+
+def test_a_kernel_keeps_to_the_number_of_threads_that_the_user_set():
+    program = (
+        "import numba, torch; from quicksplat_ns.rooms import generate_room;"
+        "generate_room(0, views=2, width=32, height=24);"
+        "print(torch.get_num_threads(), numba.get_num_threads())"
+    )
+    environment = os.environ | {"OMP_NUM_THREADS": "1", "NUMBA_NUM_THREADS": "4"}
+    assert subprocess.check_output([sys.executable, "-c", program], env=environment) == b"1 1\n"
