@@ -31,6 +31,7 @@ from quicksplat_ns.plugin.report import (
     print_summary,
     write_results,
 )
+from quicksplat_ns.preload import preloading
 from quicksplat_ns.reconstruct import most_steps
 
 SMALLER = 0.6  # what to scale photos by when memory runs out
@@ -49,10 +50,11 @@ class QuickSplatTrainer(Trainer):
     def setup(self, test_mode: str = "val") -> None:
         with self._leaving_no_empty_run(), plain_failures(self._less_memory), self.train_lock:
             self._read_checkpoint()
-            with icons_read_once():
-                super().setup(test_mode)
-            started = time.perf_counter()
-            self.capture = self.pipeline.datamanager.capture()
+            with preloading(torch.device(self.device)):
+                with icons_read_once():
+                    super().setup(test_mode)
+                started = time.perf_counter()
+                self.capture = self.pipeline.datamanager.capture()
             self.loading_seconds = time.perf_counter() - started
             self.steps = self.pipeline.model.reconstruct(self.capture)
         CONSOLE.print(f"Reconstructing on {self.device} from {describe(self.capture)}.")
