@@ -20,7 +20,7 @@ class TrainingConfig:
     """The root of ScanNet++, whose training split then takes the place of generated rooms."""
     size: Literal["shipped", "published"] = "shipped"
     """8M parameters, or the paper's 68M."""
-    stereo_steps: int = 2900
+    stereo_steps: int = 7400
     """Length of the stereo network's training, in all. With 0, the priors have no such network."""
     initializer_steps: int = 5200
     """Length of the first phase, in all."""
