@@ -81,7 +81,7 @@ TABLES = {
         "quicksplat-fast": Variant(FAST),
     },
     "views": {
-        f"{views} views": Variant(FAST, patches=(patch.object(gradient, "MOST_VIEWS", views),))
+        f"{views} views": Variant(FAST, patches=(patch.object(gradient, "VIEWS_A_STEP", views),))
         for views in (25, 50, 100)
     },
     "thin": {

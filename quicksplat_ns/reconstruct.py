@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import islice
 
 import torch
 
@@ -13,7 +14,7 @@ from quicksplat_ns.adapters import require_libraries, with_libraries
 from quicksplat_ns.capture import Capture, DepthMaps, frames
 from quicksplat_ns.errors import QuickSplatError
 from quicksplat_ns.evidence import ask
-from quicksplat_ns.evidence.extent import budget_for, short_sighted
+from quicksplat_ns.evidence.extent import short_sighted
 from quicksplat_ns.evidence.facts import VOXEL, Evidence
 from quicksplat_ns.mesh import Mesh
 from quicksplat_ns.priors import Priors, gradient, load_priors
@@ -148,9 +149,8 @@ def _learned(evidence: Evidence, priors: Priors, steps: int) -> Iterator[tuple[s
     disks = priors.decoder(scaffold)
     yield "initializer", disks, scaffold.voxels
 
-    chosen = evidence.views.cameras.spread(budget_for(disks, gradient.MOST_VIEWS))
-    views = evidence.views[chosen].shrunk_to(gradient.PIXELS)
-    for step in range(steps):
+    turns = gradient.views_in_turn(evidence.views, disks)
+    for step, views in enumerate(islice(turns, steps)):
         scaffold = priors.step(
             scaffold, gradient.photo_gradient(priors.decoder, scaffold, views), evidence, step
         )[0]

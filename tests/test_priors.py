@@ -1,18 +1,19 @@
 import json
 from dataclasses import asdict, replace
+from itertools import islice
 
 import pytest
 import torch
 import torch.nn.functional as F
 from safetensors.torch import save_file
 
-from quicksplat_ns.capture import Views
+from quicksplat_ns.capture import Cameras, Views
 from quicksplat_ns.errors import QuickSplatError
 from quicksplat_ns.evidence.facts import VOXEL
 from quicksplat_ns.priors import Architecture, Priors, load_priors, networks
 from quicksplat_ns.priors import scaffold as slots
 from quicksplat_ns.priors.files import SHIPPED, read_priors, write_priors
-from quicksplat_ns.priors.gradient import photo_gradient
+from quicksplat_ns.priors.gradient import VIEWS_A_STEP, photo_gradient, views_in_turn
 from quicksplat_ns.priors.scaffold import DiskDecoder, Scaffold
 from quicksplat_ns.render import render
 from quicksplat_ns.sparse import Voxels
@@ -62,6 +63,22 @@ def test_the_gradient_finds_the_wrong_colour_and_ignores_exposure():
     gradient = photo_gradient(decoder, wrong, Views(cameras, photos.byte()))[:, slots.COLOUR]
     assert gradient[patch].mean() > 0.3
     assert gradient[~patch].mean() < 0
+
+
+@pytest.mark.parametrize("count", [1, 25, 26, 86, 125, 400])
+def test_the_steps_take_turns_with_views_from_all_along_the_walk(count):
+    places = F.pad(torch.arange(count)[:, None].float(), (0, 2))
+    lens = torch.tensor([8.0, 8, 4, 4]).expand(count, 4)
+    cameras = Cameras.from_poses(torch.eye(3).expand(count, 3, 3), places, lens, 8, 8)
+    views = Views(cameras, torch.zeros(count, 8, 8, 3, dtype=torch.uint8))
+    turns = islice(views_in_turn(views, DiskDecoder()(wall_scaffold())), networks.STEPS + 2)
+    steps = [some.cameras.centres[:, 0] for some in turns]
+    assert len(steps) == networks.STEPS + 2
+    for step in steps:
+        assert min(count, VIEWS_A_STEP / 2) <= len(step) <= VIEWS_A_STEP
+        assert (places[:, :1] - step).abs().amin(1).max() <= count / 10
+    seen = torch.cat(steps[: networks.STEPS]).unique()
+    assert len(seen) == min(count, networks.STEPS * VIEWS_A_STEP)
 
 
 def test_a_step_keeps_every_voxel_and_adds_half_as_many_each_time(monkeypatch):

@@ -1,18 +1,33 @@
 """The gradient that tells the densifier and the optimizer how the photos disagree."""
 
+import math
+from collections.abc import Iterator
+from itertools import cycle
+
 import torch
 from torch import Tensor
 
 from quicksplat_ns.capture import Views
+from quicksplat_ns.evidence.extent import budget_for
+from quicksplat_ns.priors.networks import STEPS
 from quicksplat_ns.priors.scaffold import DISKS_PER_VOXEL, DiskDecoder, Scaffold
 from quicksplat_ns.render import Disks, render
 from quicksplat_ns.render.exposure import appearance_loss
 
-MOST_VIEWS = 100  # for each room
+VIEWS_A_STEP = 25  # at most, for each room
 PIXELS = 240 * 180  # a view: a disk then covers a few pixels at the typical depth
 DISTORTION_WEIGHT = 10.0
 _VIEWS_A_CALL = 25
 _VOXELS_A_CALL = 2**19
+
+
+def views_in_turn(views: Views, disks: Disks) -> Iterator[Views]:
+    """The views of each step, without end. Each takes others, so that few a step see the room."""
+    most = budget_for(disks, VIEWS_A_STEP)
+    chosen = views.cameras.spread(STEPS * most)
+    turns = math.ceil(len(chosen) / most)
+    for turn in cycle(range(turns)):
+        yield views[chosen[turn::turns]].shrunk_to(PIXELS)
 
 
 def photo_gradient(decoder: DiskDecoder, scaffold: Scaffold, views: Views) -> Tensor:
