@@ -12,7 +12,7 @@ from quicksplat_ns.rooms import generate_room, save_room
 from quicksplat_ns.settings import Settings
 
 # Small enough for two CPU cores. For them too, the demo leaves refinement out.
-PHOTOS, HELD_OUT = 40, 6
+PHOTOS, HELD_OUT = 30, 6
 WIDTH, HEIGHT = 256, 192
 
 
