@@ -90,9 +90,12 @@ def test_the_sky_does_not_become_a_ceiling(priors, clouds):
     assert score_mesh(mesh, room.truth)["f_5cm"] > 0.45
 
 
-def test_blue_walls_a_window_and_what_a_sensor_meets_are_not_taken_for_sky(device):
+@pytest.mark.parametrize("colour", [(110, 160, 225), (250, 252, 255)])
+def test_paint_a_window_and_what_a_sensor_meets_are_not_taken_for_sky(device, colour):
     room = yard()
-    sky, views = (room.truth.depth == 0).to(device), under_clouds(room, 0).views.to(device)
+    sky, views = (room.truth.depth == 0).to(device), room.capture.views.to(device)
+    photos = torch.where(sky[..., None], views.photos.new_tensor(colour), views.photos)
+    views = replace(views, photos=photos)
     cameras, depth = views.cameras, room.truth.depth.to(device) + 3 * sky
 
     def opened(views, confidence):
@@ -108,6 +111,21 @@ def test_blue_walls_a_window_and_what_a_sensor_meets_are_not_taken_for_sky(devic
     indoors = views.photos.clone()
     indoors[:, :, 35:] = 200
     assert not opened(replace(views, photos=indoors), 0.8).any()
+
+
+def test_clouds_that_matching_found_far_away_stay_there_whatever_the_network_says(device):
+    room = yard()
+    truth, views = room.truth.to(device), room.capture.views.to(device)
+    sky = truth.depth == 0
+    grey = replace(views, photos=views.photos.masked_fill(sky[..., None], 170))
+    near, far = (
+        DepthMaps(views.cameras, truth.depth + depth * sky, torch.full_like(truth.depth, 0.4))
+        for depth in (3, 1.5 * FARTHEST)
+    )
+    found = without_sky(Stereo(near, far), grey).fine.depth > FARTHEST
+    assert found[sky].float().mean() > 0.9
+    assert found[~sky].float().mean() < 0.02
+    assert torch.equal(without_sky(Stereo(near, near), grey).fine.depth, near.depth)
 
 
 def test_an_orbited_object_is_meshed_and_the_endless_floor_is_cut_off():
