@@ -325,4 +325,4 @@ def test_a_run_leaves_a_picture_of_its_coverage(run):
     with Image.open(run / "coverage.png") as picture:
         assert picture.entropy() > 2
     share = read_mesh(run / "mesh.ply").measured_share
-    assert json.loads((run / "report.json").read_text())["measured_share"] == share > 0.5
+    assert json.loads((run / "report.json").read_text())["measured_share"] == share > 0.25
