@@ -56,6 +56,10 @@ def turned(photo: Image.Image, frame: dict) -> Image.Image:
     return photo.transpose(Image.Transpose.ROTATE_90)
 
 
+def upside_down(photo: Image.Image, frame: dict) -> Image.Image:
+    return turned(turned(photo, frame), frame)
+
+
 def enlarged(photo: Image.Image, frame: dict) -> Image.Image:
     frame.update({key: ENLARGED * frame[key] for key in INTRINSICS})
     return photo.resize((round(frame["w"]), round(frame["h"])), Image.Resampling.LANCZOS)
@@ -79,6 +83,7 @@ FORMS: dict[str, Form] = {
     "no points": without_points,
     "mixed": photos(turned, enlarged, lambda photo, _: photo.copy()),
     "turned": photos(turned),
+    "upside down": photos(upside_down),
     "grey": photos(lambda photo, _: photo.convert("L")),
 }
 

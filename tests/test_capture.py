@@ -85,15 +85,26 @@ def test_levelling_is_not_misled_by_cameras_that_all_look_steeply_down_at_a_desk
     assert (frames.levelled(maps.moved(MOVE)) @ MOVE).rotation[2, 2] > math.cos(math.radians(0.3))
 
 
-@pytest.mark.parametrize("quarters", [1, 3])
-def test_levelling_finds_up_in_photos_that_are_stored_on_their_side(quarters):
-    maps = generate_room(1, views=12, width=48, height=48, path="tour").truth
+@pytest.mark.parametrize(("quarters", "path"), [(1, "tour"), (3, "tour"), (2, "walk"), (2, "scan")])
+def test_levelling_finds_up_in_photos_that_are_stored_turned(quarters, path):
+    maps = generate_room(1, views=12, width=48, height=48, path=path).truth
     turn = torch.tensor([[0.0, 1, 0], [-1, 0, 0], [0, 0, 1]]).matrix_power(quarters)
     lens = maps.cameras.intrinsics.clone()
     lens[:, 2:] = 24
     cameras = Cameras(turn @ maps.cameras.world_to_camera, lens, 48, 48)
     turned = DepthMaps.certain(cameras, maps.depth.rot90(quarters, (1, 2)))
     assert (frames.levelled(turned.moved(MOVE)) @ MOVE).rotation[2, 2] > math.cos(math.radians(2))
+
+
+def test_level_photos_of_more_ceiling_than_floor_stay_the_right_way_up():
+    angles = torch.linspace(0, 6, 12)
+    eyes = torch.stack([0.1 * angles, 0 * angles, 1.5 + 0 * angles], dim=1)
+    ahead = torch.stack([angles.cos(), angles.sin(), 0 * angles + 0.05], dim=1)
+    cameras = looking(eyes, eyes + ahead, 120, 90, 60.0)
+    maps = DepthMaps.certain(cameras, box_depth(cameras, (-2.0, -2, 0), (3.0, 2.5, 2.6)))
+    heights = points_of(maps)[..., 2]
+    assert (heights > 2.59).sum() > 2 * (heights < 0.01).sum() > 0
+    assert (frames.levelled(maps.moved(MOVE)) @ MOVE).rotation[2, 2] > math.cos(math.radians(2))
 
 
 def test_levelling_without_depth_follows_the_cameras():

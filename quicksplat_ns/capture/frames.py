@@ -18,6 +18,8 @@ _TOLERANCES = (12, 12, 8, 8, 5, 5, 3, 3, 3)  # degrees, narrowing as up improves
 _CAMERA_WEIGHT = 1e-3  # of all the surfaces together: decides only what they leave open
 _STEADIER = 0.1  # how much longer the mean of the cameras' x axes is than that of their y axes
 _MOST_CLIMB = 0.5  # of the cameras' spread
+_RAISED = 0.17  # the sine of the cameras' mean pitch. Level ones can see ceiling and no floor.
+_ALL_CEILING, _SOME_CEILING = 10, 0.03  # times what faces up; of all the surfaces
 _MOST_MAPS = 400
 _NORMAL_GRID = 40  # normals across a map. Wide steps average the noise of stereo out.
 _GUESSES, _GUESS_NORMALS, _GUESS_TOLERANCE = 3000, 3000, 10  # over the sphere; a sample; degrees
@@ -35,7 +37,7 @@ def levelled(maps: DepthMaps) -> Similarity:
     People tilt their cameras, so the cameras decide only what the surfaces leave open.
     """
     normals, weights = _surface_normals(maps[:: len(maps) // _MOST_MAPS + 1])
-    right, down, _ = maps.cameras.rotations.double().cpu().unbind(-1)
+    right, down, ahead = maps.cameras.rotations.double().cpu().unbind(-1)
     if sideways := _on_their_side(right, down, maps.cameras.centres.double().cpu()):
         right, down = down, right
     held_up = F.normalize(-down.mean(0), dim=0)
@@ -49,7 +51,10 @@ def levelled(maps: DepthMaps) -> Similarity:
         cost = (normals.T * (wall - floor)) @ normals - _CAMERA_WEIGHT * held_up.outer(held_up)
         up = torch.linalg.eigh(cost).eigenvectors[:, 0]
         up = up * (up @ held_up).sign()
-    if sideways and floor @ normals @ up < 0:  # people photograph more floor than ceiling
+    # People photograph more floor than ceiling, and phones also store photos upside down.
+    floors, ceilings = (floor @ (side * normals @ up).clamp(min=0) for side in (1, -1))
+    only_up = ahead.mean(0) @ up > _RAISED and ceilings > _ALL_CEILING * floors + _SOME_CEILING
+    if only_up or (sideways and ceilings > floors):
         up = -up
 
     across = right[(right @ up).abs().argmin()]
