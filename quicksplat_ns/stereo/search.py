@@ -6,10 +6,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from quicksplat_ns.capture.frames import FARTHEST
 from quicksplat_ns.stereo.matching import Level, aggregate, costs_of, lowest
 from quicksplat_ns.stereo.neighbours import Neighbours
 
-FARTHEST = 40.0
+BEYOND = 2 * FARTHEST  # the depth that stands for all that is too far to build
 PULL = 0.02  # the cost of the band's ends, which keeps a cell without evidence where it was
 
 
@@ -25,10 +26,10 @@ class Search:
 
 def sweep(level: Level, neighbours: Neighbours, nearest: Tensor, search: Search) -> Tensor:
     """Nearness [V, h, w] among planes that face each camera, up to a nearness `nearest` [V]."""
-    spacing = (nearest - 1 / FARTHEST) / (search.labels - 1)
-    offsets = 1 / FARTHEST + spacing[:, None] * torch.arange(search.labels, device=nearest.device)
+    spacing = (nearest - 1 / BEYOND) / (search.labels - 1)
+    offsets = 1 / BEYOND + spacing[:, None] * torch.arange(search.labels, device=nearest.device)
     labels = _choose(level, neighbours, search, offsets, None, torch.zeros_like(offsets[0]))
-    return 1 / FARTHEST + spacing[:, None, None] * labels
+    return 1 / BEYOND + spacing[:, None, None] * labels
 
 
 def polish(
@@ -45,7 +46,7 @@ def polish(
     labels = _choose(level, neighbours, search, half * places, base, PULL * places**2)
     change = half[:, None] * (2 * labels / (search.labels - 1) - 1)
     middle = F.interpolate(surface[:, None], change.shape[1:], mode="bilinear")[:, 0]
-    return (middle + change).clamp(min=1 / FARTHEST)
+    return (middle + change).clamp(min=1 / BEYOND)
 
 
 def _choose(

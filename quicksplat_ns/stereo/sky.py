@@ -11,6 +11,7 @@ from torch import Tensor
 from quicksplat_ns.capture import Cameras, DepthMaps, Views
 from quicksplat_ns.capture.frames import FARTHEST
 from quicksplat_ns.stereo.depth import Stereo
+from quicksplat_ns.stereo.search import BEYOND
 
 _PIXELS = 120 * 90  # of a photo that are looked at
 _BRIGHT, _BLUE, _PLAIN = 150, 35, 8  # of 255: blue; its lead over red; any channel's range in 3x3
@@ -61,7 +62,7 @@ def _elevation(cameras: Cameras) -> Tensor:
 
 def _opened(maps: DepthMaps, sky: Tensor) -> DepthMaps:
     sky = _resized(sky, maps.depth) & (maps.confidence < _SENSED)
-    depth = maps.depth.masked_fill(sky, 2 * FARTHEST)
+    depth = maps.depth.masked_fill(sky, BEYOND)
     return DepthMaps(maps.cameras, depth, maps.confidence.masked_fill(sky, _CONFIDENCE))
 
 

@@ -10,7 +10,7 @@ from quicksplat_ns.capture import Cameras, DepthMaps
 from quicksplat_ns.stereo.agreement import gather_votes
 from quicksplat_ns.stereo.depth import WITNESSES, Stereo
 from quicksplat_ns.stereo.neighbours import choose_neighbours
-from quicksplat_ns.stereo.search import FARTHEST
+from quicksplat_ns.stereo.search import BEYOND
 
 SURE = 0.7  # stereo that is fit to measure against
 LEAST_OVERLAP = 50  # pixels
@@ -82,7 +82,7 @@ def _merge(ours: DepthMaps, theirs: DepthMaps) -> DepthMaps:
     theirs = _resampled(theirs, cameras)
     taken = (theirs.confidence > ours.confidence) & (ours.depth > 0)  # no depth of ours: masked
     depth = torch.where(taken, theirs.depth, ours.depth)
-    nearness = torch.where(depth > 0, 1 / depth, 1 / FARTHEST)
+    nearness = torch.where(depth > 0, 1 / depth, 1 / BEYOND)
     measured = taken * (theirs.confidence > FITTED).float()
     neighbours = choose_neighbours(cameras, nearness, 2 * WITNESSES)
     votes = gather_votes(cameras, nearness, measured, neighbours, SAME_SURFACE)
