@@ -9,13 +9,14 @@ from dataclasses import replace
 import cases
 import torch
 import tyro
+from scipy.spatial import KDTree
 from timing import METHODS, heading
 from torch import Tensor
 
 from quicksplat_ns.capture import DepthMaps
 from quicksplat_ns.evidence import ask
 from quicksplat_ns.mesh import Mesh, cast_depth
-from quicksplat_ns.mesh.metrics import JUDGED_BEHIND
+from quicksplat_ns.mesh.metrics import JUDGED_BEHIND, points_of
 from quicksplat_ns.reconstruct import reconstruct
 from quicksplat_ns.rooms import Room, Twists
 from quicksplat_ns.rooms.layout import lay_out
@@ -27,10 +28,13 @@ LEAST_SHARE = 0.002  # of all pixels, that a mirror or a doorway must fill to be
 
 
 def unseen_shares(mesh: Mesh, truth: DepthMaps) -> list[float]:
-    """Of the mesh: what is in no camera's field; and that with what true surfaces hide well."""
-    areas = mesh.area_vectors().norm(dim=1)
-    votes = ask(mesh.vertices[mesh.faces].mean(1), truth, JUDGED_BEHIND)
-    kinds = votes.seen == 0, votes.hidden == votes.seen
+    """Of the mesh: what is in no camera's field; that with what true surfaces hide well; and the
+    part of those that is also far from all surface that is seen."""
+    centres, areas = mesh.vertices[mesh.faces].mean(1), mesh.area_vectors().norm(dim=1)
+    votes = ask(centres, truth, JUDGED_BEHIND)
+    unseen = votes.hidden == votes.seen
+    gaps = KDTree(points_of(truth.thinned(200)).cpu()).query(centres.cpu())[0]
+    kinds = votes.seen == 0, unseen, unseen & (areas.new_tensor(gaps) > JUDGED_BEHIND)
     return [float(areas[kind].sum() / areas.sum()) for kind in kinds]
 
 
@@ -70,9 +74,9 @@ def open_share(mesh: Mesh, truth: DepthMaps, doorways: Tensor) -> float:
 def main(
     rooms: int = 8, first: int = 0, method: str = "quicksplat-fast", priors: str = "shipped"
 ) -> None:
-    """A cell is nan where the photos hardly show a mirror, or a doorway."""
+    """Shares, but for the mirrors. A cell is nan where no mirror or doorway is well in view."""
     print(cases.hardware())
-    heading("room", "share outside", "share unseen", "m2 behind mirrors", "share of doorways open")
+    heading("room", "outside", "unseen", "and apart", "m2 behind mirrors", "doorways open")
     for seed in range(first, first + rooms):
         room = cases.room(seed, twists=TWISTS)
         mesh = reconstruct(room.capture, replace(METHODS[method], priors=priors)).mesh
