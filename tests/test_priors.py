@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from safetensors.torch import save_file
 
-from quicksplat_ns.capture import Cameras, Views
+from quicksplat_ns.capture import Cameras, DepthMaps, Views
 from quicksplat_ns.errors import QuickSplatError
 from quicksplat_ns.evidence.facts import VOXEL
 from quicksplat_ns.priors import Architecture, Priors, load_priors, networks
@@ -79,6 +79,17 @@ def test_the_steps_take_turns_with_views_from_all_along_the_walk(count):
         assert (places[:, :1] - step).abs().amin(1).max() <= count / 10
     seen = torch.cat(steps[: networks.STEPS]).unique()
     assert len(seen) == min(count, networks.STEPS * VIEWS_A_STEP)
+
+
+def test_doubtful_voxels_are_placed_only_where_there_is_no_depth_at_all():
+    priors, measured = Priors(TINY), wall_evidence(points=[[2.0, 0, 0]])
+    for head in priors.initializer.decoder.heads:
+        head.weight.data.zero_()
+        head.bias.data.fill_(-0.75)
+    none = DepthMaps.unknown(measured.views.cameras)
+    with torch.no_grad():
+        assert len(priors.start(replace(measured, fine=none, coarse=none))[0]) > 0
+        assert len(priors.start(measured)[0]) == 0
 
 
 def test_a_step_keeps_every_voxel_and_adds_half_as_many_each_time(monkeypatch):

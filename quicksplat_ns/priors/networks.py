@@ -23,7 +23,8 @@ from quicksplat_ns.sparse.unet import (
 from quicksplat_ns.stereo.network import StereoNetwork
 
 STEPS = 5  # that the networks tell apart; any later step is taken for the last
-_PLACE_ABOVE = -0.5  # occupancy logits
+# Occupancy logits. From points alone the odds are low everywhere, and holes cost more than guesses.
+_PLACE_ABOVE, _GUESS_ABOVE = -0.5, -1.0
 _ADD_ABOVE = -3.5
 _FIRST_BUDGET = 20_000  # new voxels at the first step, or a sixth of a larger scaffold
 
@@ -76,7 +77,8 @@ class Initializer(_Grower):
         levels[-1] = self.bottleneck(levels[-1], 2 ** (len(levels) - 1), evidence.describe)
         level, occupancies = self.decoder(levels, evidence.describe)
         logits = occupancies[-1].logits
-        rows = likeliest(logits, len(logits), _PLACE_ABOVE)
+        above = _PLACE_ABOVE if evidence.fine.confidence.any() else _GUESS_ABOVE
+        rows = likeliest(logits, len(logits), above)
         return self.place(level, logits, rows, evidence), occupancies
 
 
