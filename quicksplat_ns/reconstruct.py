@@ -183,7 +183,7 @@ def measure(
     if not is_level:
         turn = frames.levelled(depths.fine)
         capture, depths = capture.moved(turn), depths.moved(turn)
-    depths = stereo.without_mirrors(depths, capture.views.photos)
-    if use_stereo:
+    if use_stereo:  # first, or a gap in the false walls of a sky would pass for a mirror
         depths = stereo.without_sky(depths, capture.views)
+    depths = stereo.without_mirrors(depths, capture.views.photos)
     return capture, Evidence(capture.views, depths.fine, depths.coarse, capture.points)
