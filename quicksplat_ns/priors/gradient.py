@@ -26,8 +26,7 @@ def views_in_turn(views: Views, disks: Disks) -> Iterator[Views]:
     most = budget_for(disks, VIEWS_A_STEP)
     chosen = views.cameras.spread(STEPS * most)
     turns = math.ceil(len(chosen) / most)
-    for turn in cycle(range(turns)):
-        yield views[chosen[turn::turns]].shrunk_to(PIXELS)
+    return cycle(views[chosen[turn::turns]].shrunk_to(PIXELS) for turn in range(turns))
 
 
 def photo_gradient(decoder: DiskDecoder, scaffold: Scaffold, views: Views) -> Tensor:
