@@ -17,7 +17,8 @@ from variants import TABLES, Variant
 
 from quicksplat_ns.reconstruct import Reconstruction, reconstruct
 
-COLUMNS = "f_5cm", "acc_2cm", "acc_5cm", "abs_err", "coverage", "psnr", "filled", "tilt", "seconds"
+COLUMNS = "f_5cm", "acc_2cm", "acc_5cm", "abs_err", "coverage", "chamfer", "paper_abs_err"
+COLUMNS += "psnr", "filled", "tilt", "disks", "seconds"
 
 
 def run(case: cases.Case, variant: Variant, priors: str) -> Reconstruction:

@@ -13,8 +13,8 @@ from torch import Tensor
 from quicksplat_ns import backend
 from quicksplat_ns.capture import Cameras, Capture, DepthMaps, Similarity, Views
 from quicksplat_ns.mesh import read_truth, score_mesh
-from quicksplat_ns.mesh.metrics import MATCH, points_of
-from quicksplat_ns.reconstruct import Reconstruction
+from quicksplat_ns.mesh.metrics import MATCH, paper_depth_scores, points_of
+from quicksplat_ns.reconstruct import Reconstruction, Scene
 from quicksplat_ns.render import render
 from quicksplat_ns.render.exposure import exposed
 from quicksplat_ns.render.losses import psnr
@@ -75,10 +75,18 @@ def judge(case: Case, result: Reconstruction) -> dict[str, float]:
     views = views.to(scene.cameras.device)
     colour = exposed(render(scene.disks, views.cameras), views).clamp(0, 1)
     return score_mesh(result.mesh, case.depth, case.points) | {
+        "paper_abs_err": paper_abs_err(scene, case.depth.to(views.cameras.device)),
+        "disks": len(scene.disks),
         "psnr": float(psnr(colour, views.photos / 255)),
         "filled": filled_share(case, result),
         "tilt": float(np.degrees(np.arccos(min(1, scene.input_to_world.rotation[2, 2])))),
     }
+
+
+def paper_abs_err(scene: Scene, truth: DepthMaps) -> float:
+    """The measure of the paper's ablation: of the disks' own depth, with a hole as depth 0."""
+    depth = render(scene.disks, truth.cameras.moved(scene.input_to_world)).depth
+    return paper_depth_scores(depth / scene.input_to_world.scale, truth)["paper_abs_err"]
 
 
 def filled_share(case: Case, result: Reconstruction) -> float:
