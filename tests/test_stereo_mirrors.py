@@ -21,7 +21,7 @@ def cameras_round_the_room(count=16):
     return Cameras.from_poses(torch.from_numpy(turns).float(), centres, lenses, 64, 64)
 
 
-def seen(sill, beyond):
+def seen(sill, beyond, middle=0):
     """The room's own depths, and those with a hole that shows a wall at x = beyond."""
     cameras = cameras_round_the_room()
     origins = cameras.centres[:, None, None]
@@ -32,7 +32,7 @@ def seen(sill, beyond):
 
     closed = to_walls(HIGH)
     x, y, z = cameras.unproject(closed).unbind(-1)
-    hole = (x > 1.999) & (y.abs() < 0.5) & (z > sill) & (z < 2)
+    hole = (x > 1.999) & ((y - middle).abs() < 0.5) & (z > sill) & (z < 2)
     through = to_walls(torch.tensor([beyond, 2, 2.6])).where(hole, closed)
     return DepthMaps.certain(cameras, closed), DepthMaps.certain(cameras, through)
 
@@ -75,8 +75,16 @@ def test_where_the_sill_is_hidden_the_colours_tell_a_mirror_from_a_twin_room(mir
     assert (glazed(through.where(shown), mirrored).fine.depth - expected.depth).abs().max() < 0.04
 
 
+def test_a_mirror_in_a_corner_is_found_though_the_side_wall_runs_on_into_it():
+    closed, reflected = seen(sill=0.5, beyond=6, middle=1.5)
+    assert (reflected.depth - closed.depth).max() > 1
+    assert (glazed(reflected).fine.depth - closed.depth).abs().max() < 0.3
+
+
+@pytest.mark.parametrize("middle", [0, 1.5])
 @pytest.mark.parametrize(("sill", "beyond"), [(0, 6), (0, 3.5), (0.9, 3.5), (0.9, 2.35)])
-def test_doorways_hatches_and_niches_stay_open(sill, beyond):
+def test_doorways_hatches_and_niches_stay_open(sill, beyond, middle):
     """The first leads to a room of the very same shape."""
-    _, through = seen(sill, beyond)
-    assert torch.equal(glazed(through).fine.depth, through.depth)
+    _, through = seen(sill, beyond, middle)
+    mirrored = middle == 0  # in a corner, little but the side wall shows, so its paint must differ
+    assert torch.equal(glazed(through, mirrored).fine.depth, through.depth)

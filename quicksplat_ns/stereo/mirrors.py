@@ -2,8 +2,8 @@
 
 A mirror is a hole in a wall, with that wall all round it, whose contents fit into the room when
 they are reflected back. What lies behind a real opening lands, reflected, in space that is seen to
-be empty. A doorway also has no wall below it. Where the wall below is hidden, as by a dresser, the
-reflection must land on surfaces of its own colours.
+be empty. A doorway also has no wall below it. Where a dresser hides the wall below, or a corner
+ends the wall beside, the reflection must land on surfaces of its own colours.
 """
 
 from __future__ import annotations
@@ -30,13 +30,17 @@ _SOME = 0.3  # rays to a cell
 _LEAK = 0.12  # rays through a cell for each that stops there, from which it is a hole
 _BAND = 4  # cells round a hole, in which its plane must go on
 _AJAR, _THROUGH = 1.5 * ON_PLANE, 0.3  # how far behind a plane a ray ends, if it passes it
+_SILL = 2  # among the sides of a hole
 _UPRIGHT, _FACING = 0.3, 0.8  # cosines: with up at most, and with a plane's normal at least
 _LEAST_RAYS, _MOST_RAYS = 20, 1000  # that judge a hole
 _LEAST_FRAMED, _LEAST_FLANKED = 0.65, 0.5  # of a side's length
 _LEAST_DEPTH = 0.5  # a shallower hole is a niche, or a dent
 _REACH = 0.3  # of a surface: reflections are far away, and double a plane's error
 _MOST_REFUTED = 0.4
-_MATCH_REACH, _LEAST_MATCHED, _LEAST_CORRELATION = 0.12, 0.4, 0.7
+_MATCH_REACH, _LEAST_MATCHED = 0.12, 0.2
+# The colours' correlation, less the share refuted. An alcove's floor and walls reflect onto the
+# room's own, and reach 0.5.
+_LEAST_LIKENESS = 0.55
 
 
 @dataclass(frozen=True)
@@ -84,26 +88,29 @@ def find_mirrors(fine: DepthMaps, coarse: DepthMaps, photos: Tensor) -> Iterator
         axes, offset = _axes_of(plane[:3]).to(rays), float(plane[3])
         for pane, ends, framed in _holes(rays @ axes, axes, offset):
             behind = offset - ends[:, 2:]
-            if behind.median() > _LEAST_DEPTH:
-                seen = ends @ axes.T
-                reflected = seen + 2 * behind * axes[:, 2]
-                votes = ask(reflected, sure, _REACH)
-                fits = (votes.free > votes.near + 0.5).float().mean() < _MOST_REFUTED
-                if fits and (framed or _look_alike(seen, reflected, fine, photos)):
-                    yield pane
+            if not behind.median() > _LEAST_DEPTH:
+                continue
+            seen = ends @ axes.T
+            reflected = seen + 2 * behind * axes[:, 2]
+            votes = ask(reflected, sure, _REACH)
+            refuted = float((votes.free > votes.near + 0.5).float().mean())
+            if refuted < _MOST_REFUTED and (
+                framed or _correlation(seen, reflected, fine, photos) - refuted > _LEAST_LIKENESS
+            ):
+                yield pane
 
 
-def _look_alike(seen: Tensor, reflected: Tensor, maps: DepthMaps, photos: Tensor) -> bool:
-    """Whether many reflected points [N, 3] lie on surfaces that are coloured as those seen."""
+def _correlation(seen: Tensor, reflected: Tensor, maps: DepthMaps, photos: Tensor) -> float:
+    """Of the colours of points [N, 3] and of the surfaces that they reflect onto; 0 if few do."""
     there, here = (ask(points, maps, _MATCH_REACH, photos) for points in (seen, reflected))
     matched = here.near > here.free + 0.5
     if matched.float().mean() < _LEAST_MATCHED:
-        return False
+        return 0.0
     colours = [
         (v.colour / v.colour_weight[:, None].clamp(min=1e-6))[matched] for v in (there, here)
     ]
     one, other = ((each - each.mean(0)).flatten() for each in colours)
-    return bool(F.cosine_similarity(one, other, dim=0) > _LEAST_CORRELATION)
+    return float(F.cosine_similarity(one, other, dim=0))
 
 
 def _rays(maps: DepthMaps) -> Tensor:
@@ -120,10 +127,11 @@ def _axes_of(normal: Tensor) -> Tensor:
 
 
 def _holes(rays: Tensor, axes: Tensor, offset: float) -> Iterator[tuple[Pane, Tensor, bool]]:
-    """A plane's holes that it flanks on two sides at least, and leaves open on none.
+    """A plane's holes that it flanks on two sides at least, and does not leave open below.
 
     Each comes with some ends [N, 3] of rays through it, along `axes` as the rays are, and with
-    whether it is framed: on its sill, and on two more sides.
+    whether it is framed: on its sill and two more sides, and open on none. A mirror seems open on
+    the side where it reflects something near.
     """
     rays = rays[(rays[:, 0, 2] > offset + _AJAR) & (rays[:, 1, 2] < offset + _AJAR)]
     origins, ends, normals = rays.unbind(1)
@@ -150,12 +158,13 @@ def _holes(rays: Tensor, axes: Tensor, offset: float) -> Iterator[tuple[Pane, Te
         if through[box].sum() < _LEAST_RAYS:
             continue
         sides = _sides(solid, box)
-        if (_sides(gaping, box) < sides + 0.1).all() and np.sort(sides)[2] > _LEAST_FLANKED:
+        shut = _sides(gaping, box) < sides + 0.1
+        if shut[_SILL] and np.sort(sides)[2] > _LEAST_FLANKED:
             mine = torch.from_numpy(labels == label).to(places.device).flatten()
             seen = ends[mine[places] & (kinds == 2)]
             corners = first.new_tensor([[s.start - 2 for s in box], [s.stop + 2 for s in box]])
             low, high = F.pad((first + corners) * _CELL, (0, 1), value=offset)
-            framed = min(sides[2], np.sort(sides)[1]) > _LEAST_FRAMED
+            framed = shut.all() and min(sides[_SILL], np.sort(sides)[1]) > _LEAST_FRAMED
             yield Pane(axes, low, high), seen[:: len(seen) // _MOST_RAYS + 1], framed
 
 
