@@ -21,8 +21,8 @@ class Demo:
 
     output_dir: Path = Path("outputs/demo")
     """The folder for the room, its mesh and a picture."""
-    seed: int = 0
-    """Which room."""
+    seed: int = 4
+    """Which room. A larger one takes longer."""
     priors: str = "shipped"
     """A priors file; `shipped` for the package's own; `none` for no learned weights."""
 
