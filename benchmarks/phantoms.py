@@ -1,16 +1,17 @@
 """False surface that F cannot see, on unseen generated rooms that each have a tall mirror.
 
-python benchmarks/phantoms.py --rooms 8
+python benchmarks/phantoms.py --rooms 24
 """
 
 import math
 from dataclasses import replace
 
 import cases
+import numpy as np
 import torch
 import tyro
 from scipy.spatial import KDTree
-from timing import METHODS, heading
+from timing import METHODS, heading, row
 from torch import Tensor
 
 from quicksplat_ns.capture import DepthMaps
@@ -25,6 +26,7 @@ TWISTS = Twists(mirror=True)
 BEHIND_GLASS = 0.1  # metres
 PAST_DOORWAY = 0.4  # metres beyond a wall's face: its frame and thickness are nearer
 LEAST_SHARE = 0.002  # of all pixels, that a mirror or a doorway must fill to be judged
+SUMMARIES = {"least": np.nanmin, "median": np.nanmedian, "mean": np.nanmean, "most": np.nanmax}
 
 
 def unseen_shares(mesh: Mesh, truth: DepthMaps) -> list[float]:
@@ -72,18 +74,22 @@ def open_share(mesh: Mesh, truth: DepthMaps, doorways: Tensor) -> float:
 
 
 def main(
-    rooms: int = 8, first: int = 0, method: str = "quicksplat-fast", priors: str = "shipped"
+    rooms: int = 24, first: int = 0, method: str = "quicksplat-fast", priors: str = "shipped"
 ) -> None:
     """Shares, but for the mirrors. A cell is nan where no mirror or doorway is well in view."""
     print(cases.hardware())
     heading("room", "outside", "unseen", "and apart", "m2 behind mirrors", "doorways open")
+    rows = []
     for seed in range(first, first + rooms):
         room = cases.room(seed, twists=TWISTS)
         mesh = reconstruct(room.capture, replace(METHODS[method], priors=priors)).mesh
         doorways = torch.from_numpy(lay_out(seed, None, TWISTS).doorways)
         figures = unseen_shares(mesh, room.truth)
         figures += behind_mirrors(mesh, room), open_share(mesh, room.truth, doorways)
-        print(f"| {seed} |", " | ".join(f"{figure:.4f}" for figure in figures), "|", flush=True)
+        row(seed, *(f"{figure:.4f}" for figure in figures))
+        rows.append(figures)
+    for name, summary in SUMMARIES.items():
+        row(name, *(f"{figure:.4f}" for figure in summary(rows, axis=0)))
 
 
 if __name__ == "__main__":
