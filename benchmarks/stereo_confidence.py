@@ -13,6 +13,7 @@ from quicksplat_ns.stereo.depth import run_stages
 
 ROOMS = ((40, 320, 240), (24, 512, 384), (60, 320, 240), (12, 400, 300), (30, 480, 360))
 RIGHT = 0.02
+RIDGE = 0.03  # keeps the weights finite where a few rows can be told apart perfectly
 
 
 def samples(seed: int, views: int, width: int, height: int) -> list[Tensor]:
@@ -34,13 +35,16 @@ def samples(seed: int, views: int, width: int, height: int) -> list[Tensor]:
     return tables
 
 
-def logistic_regression(table: Tensor) -> Tensor:
+def logistic_regression(table: Tensor, counts: Tensor | float = 1.0) -> Tensor:
+    """Of the last column on the others, with each row counted that many times."""
     inputs, right = table[:, :-1].double(), table[:, -1].double()
     weights = torch.zeros_like(inputs[0])
-    for _ in range(8):
+    ridge = RIDGE * torch.eye(len(weights)).to(weights)
+    for _ in range(12):
         chance = F.sigmoid(inputs @ weights)
-        curvature = (inputs.T * chance * (1 - chance)) @ inputs
-        weights += torch.linalg.solve(curvature, inputs.T @ (right - chance))
+        curvature = (inputs.T * counts * chance * (1 - chance)) @ inputs + ridge
+        slope = inputs.T @ (counts * (right - chance)) - ridge @ weights
+        weights += torch.linalg.solve(curvature, slope)
     return weights
 
 

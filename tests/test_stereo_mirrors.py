@@ -5,7 +5,7 @@ import torch
 from scipy.spatial.transform import Rotation
 
 from quicksplat_ns import backend
-from quicksplat_ns.capture import Cameras, DepthMaps
+from quicksplat_ns.capture import Cameras, DepthMaps, Similarity
 from quicksplat_ns.rooms.paths import LEVEL_CAMERA
 from quicksplat_ns.stereo import Stereo, without_mirrors
 from quicksplat_ns.stereo.walls import large_planes
@@ -21,9 +21,9 @@ def cameras_round_the_room(count=16):
     return Cameras.from_poses(torch.from_numpy(turns).float(), centres, lenses, 64, 64)
 
 
-def seen(sill, beyond, middle=0):
+def seen(sill, beyond, middle=0, views=16):
     """The room's own depths, and those with a hole that shows a wall at x = beyond."""
-    cameras = cameras_round_the_room()
+    cameras = cameras_round_the_room(views)
     origins = cameras.centres[:, None, None]
     rays = cameras.rays() @ cameras.world_to_camera[:, None, :, :3]
 
@@ -88,3 +88,27 @@ def test_doorways_hatches_and_niches_stay_open(sill, beyond, middle):
     _, through = seen(sill, beyond, middle)
     mirrored = middle == 0  # in a corner, little but the side wall shows, so its paint must differ
     assert torch.equal(glazed(through, mirrored).fine.depth, through.depth)
+
+
+def test_a_mirror_is_closed_and_the_doorway_a_hand_from_it_is_not():
+    closed, reflected = seen(sill=0.5, beyond=6, middle=-0.62, views=48)
+    _, doorway = seen(sill=0, beyond=3.5, middle=0.62, views=48)
+    both = DepthMaps.certain(closed.cameras, reflected.depth.maximum(doorway.depth))
+    assert (glazed(both).fine.depth - doorway.depth).abs().max() < 0.04
+
+
+def test_a_doorway_upstairs_stays_open_though_it_is_far_above_the_lowest_floor():
+    closed, doorway = seen(sill=0, beyond=6)
+    below = closed.moved(Similarity.of(shift=[0, 0, -3]))
+    poses = torch.cat([below.cameras.world_to_camera, doorway.cameras.world_to_camera])
+    cameras = Cameras(poses, closed.cameras.intrinsics.repeat(2, 1), 64, 64)
+    house = DepthMaps.certain(cameras, torch.cat([below.depth, doorway.depth]))
+    assert torch.equal(glazed(house).fine.depth, house.depth)
+
+
+def test_a_mirror_that_the_network_closed_is_closed_in_the_coarse_maps_too():
+    closed, reflected = seen(sill=0.5, beyond=6)
+    device = backend.default_device()
+    stereo = Stereo(closed, reflected).to(device)
+    after = without_mirrors(stereo, photos_of(reflected, True).to(device)).to("cpu")
+    assert (after.coarse.depth - closed.depth).abs().max() < 0.04
