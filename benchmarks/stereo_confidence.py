@@ -13,7 +13,7 @@ from quicksplat_ns.stereo.depth import run_stages
 
 ROOMS = ((40, 320, 240), (24, 512, 384), (60, 320, 240), (12, 400, 300), (30, 480, 360))
 RIGHT = 0.02
-RIDGE = 0.03  # keeps the weights finite where a few rows can be told apart perfectly
+RIDGE = 0.1  # keeps the weights finite where a few rows can be told apart perfectly
 
 
 def samples(seed: int, views: int, width: int, height: int) -> list[Tensor]:

@@ -112,3 +112,15 @@ def test_a_mirror_that_the_network_closed_is_closed_in_the_coarse_maps_too():
     stereo = Stereo(closed, reflected).to(device)
     after = without_mirrors(stereo, photos_of(reflected, True).to(device)).to("cpu")
     assert (after.coarse.depth - closed.depth).abs().max() < 0.04
+
+
+@pytest.mark.parametrize("framed", [True, False])
+def test_a_hole_whose_reflection_no_photo_shows_is_closed_only_if_wall_is_seen_round_it(framed):
+    closed, through = seen(sill=0.5, beyond=6)
+    x, y, z = closed.cameras.unproject(closed.depth).unbind(-1)
+    on_wall, in_hole = x > 1.999, (y.abs() < 0.5) & (z > 0.5) & (z < 2)
+    beside = on_wall & (y.abs() > 0.5)
+    shown = ((on_wall if framed else beside) & ~in_hole) | (z < 0.01) & (x > 1)
+    shown |= through.cameras.unproject(through.depth)[..., 0] > 5.99
+    expected = (closed if framed else through).where(shown)
+    assert (glazed(through.where(shown)).fine.depth - expected.depth).abs().max() < 0.04

@@ -14,6 +14,7 @@ from torch import Tensor
 from quicksplat_ns.capture import DepthMaps
 from quicksplat_ns.stereo.walls import ON_PLANE, oriented_points
 
+SILL = 2  # among a hole's sides
 _LIKELY, _GLASS = 0.3, 0.9  # confidences
 _CELL = 0.06  # of a plane's grid
 _SOME = 0.3  # rays to a cell
@@ -63,7 +64,8 @@ class Pane:
 class Hole:
     pane: Pane  # that would close it
     rows: Tensor  # [N] of some of the rays that pass through it
-    gaping: np.ndarray  # [4] the shares of its left, right, lower and upper side that rays pass too
+    solid: np.ndarray  # [4] the shares of its left, right, lower and upper side that stop rays
+    gaping: np.ndarray  # [4] and that rays pass too. The rest is unseen.
     wall: float  # the area on which rays stop in its plane
 
 
@@ -105,7 +107,9 @@ def _holes(rays: Tensor, axes: Tensor, offset: float) -> Iterator[Hole]:
     solid = (stops > np.maximum(_SOME, passes)) & ~leaking
     gaping = passes > np.maximum(_SOME, stops)
     for box, patch in _patches(leaking):
-        if through[box].sum() < _LEAST_RAYS or np.sort(_sides(solid, box))[2] < _LEAST_FLANKED:
+        if through[box].sum() < _LEAST_RAYS:
+            continue
+        if np.sort(sides := _sides(solid, box))[2] < _LEAST_FLANKED:
             continue
         mine = torch.from_numpy(patch).to(places.device).flatten()[places] & (kinds == 2)
         if not behind[mine].median() > _LEAST_DEPTH:
@@ -115,7 +119,7 @@ def _holes(rays: Tensor, axes: Tensor, offset: float) -> Iterator[Hole]:
         corners = [[s.start - _MARGIN for s in box], [s.stop + _MARGIN for s in box]]
         low, high = F.pad((first + first.new_tensor(corners)) * _CELL, (0, 1), value=offset)
         wall = float(solid.sum()) * _CELL**2
-        yield Hole(Pane(axes, low, high), some, _sides(gaping, box), wall)
+        yield Hole(Pane(axes, low, high), some, sides, _sides(gaping, box), wall)
 
 
 def _patches(cells: np.ndarray) -> Iterator[tuple[Box, np.ndarray]]:

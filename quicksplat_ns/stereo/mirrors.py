@@ -4,8 +4,8 @@ A mirror is a hole in a wall whose contents fit into the room when they are refl
 lies behind a real opening lands, reflected, in space that is seen to be empty. No one sign of this
 is always there, so a logistic function weighs several.
 
-To close a real opening is the worse mistake. So a hole is never closed if it reaches the floor, or
-if its reflection lands mostly on other colours, as that of a room of the same shape would.
+To close a real opening is the worse mistake, so some holes are never closed: those that reach the
+floor, and those that `_is_plausible` turns down.
 """
 
 from __future__ import annotations
@@ -20,20 +20,20 @@ from quicksplat_ns.capture import DepthMaps, Views
 from quicksplat_ns.evidence import Votes, ask
 from quicksplat_ns.stereo.depth import Stereo
 from quicksplat_ns.stereo.groups import in_groups
-from quicksplat_ns.stereo.holes import Hole, Pane, find_holes, likely_rays
+from quicksplat_ns.stereo.holes import SILL, Hole, Pane, find_holes, likely_rays
 from quicksplat_ns.stereo.walls import large_planes
 
 # From benchmarks/mirror_odds.py (generated rooms).
 WEIGHTS = {
-    "constant": -3.8,
-    "refuted": -5.9,
-    "matched": 5.6,
-    "same colour": 5.0,
-    "other colour": -0.7,
-    "no sill": -1.8,
-    "no frame": -2.8,
-    "wall": 1.4,
-    "closed": 3.1,
+    "constant": -5.8,
+    "refuted": -7.3,
+    "matched": 5.5,
+    "same colour": 4.7,
+    "other colour": 3.5,
+    "no sill": -2.8,
+    "no frame": -3.5,
+    "wall": 2.2,
+    "closed": 4.6,
 }
 
 GRID = 64  # depths along a map's longer edge that are looked at
@@ -42,7 +42,8 @@ _REACH = 0.3  # of a surface: reflections are far away, and double a plane's err
 _OWN_REACH = 0.12  # of the surface that a ray ends on
 _FACING = 0.5  # a cosine. Floors and side walls reflect onto themselves through any hole.
 _SAME_COLOUR, _DARK = 0.2, 0.05  # the log of a ratio in each channel; what is added to both first
-_MOST_UNLIKE = 0.3  # the share of rays that land on other colours, less that on their own
+_MOST_UNLIKE, _LEAST_ALIKE = 0.3, 0.1  # shares of the rays
+_LEAST_FRAMED = 0.65  # of a side's length
 _LARGE_WALL = 9.0  # in area
 _STOREY = 1.0  # cameras within this height of each other stand on one floor
 _LEAST_RISE = 0.07  # of the cameras' height
@@ -69,18 +70,18 @@ def suspects(stereo: Stereo, photos: Tensor) -> Iterator[tuple[Pane, dict[str, f
     The stereo network closes some of a mirror itself, so the coarse maps' rays count too.
     """
     fine, coarse = stereo.fine.thinned(GRID), stereo.coarse.thinned(GRID)
-    sure, size = fine.above(_SURE), fine.cameras
-    photos = Views(size, photos).resized(size.width, size.height).photos
-    of_fine = likely_rays(fine)
+    sure, of_fine = fine.above(_SURE), likely_rays(fine)
     rays = torch.cat([of_fine, likely_rays(coarse)])
-    for hole in find_holes(rays, large_planes(sure)):
-        starts, ends, normals = rays[hole.rows].unbind(1)
-        if _reaches_floor(hole.pane, starts[:, 2].mean(), sure):
-            continue
+    holes = find_holes(rays, large_planes(sure))
+    if not (raised := [hole for hole in holes if not _reaches_floor(hole, rays, sure)]):
+        return
+    photos = Views(fine.cameras, photos).resized(fine.cameras.width, fine.cameras.height).photos
+    for hole in raised:
+        _, ends, normals = rays[hole.rows].unbind(1)
         seen = ask(ends, fine, _OWN_REACH, photos) + ask(ends, coarse, _OWN_REACH, photos)
         found = ask(hole.pane.reflected(ends), sure, _REACH, photos)
         fit = _fit(seen, found, facing=(normals @ hole.pane.axes[:, 2]).abs() > _FACING)
-        if fit["other colour"] - fit["same colour"] > _MOST_UNLIKE:
+        if not _is_plausible(hole, fit):
             continue
         still_open = float((hole.rows < len(of_fine)).sum()) / fine.depth.numel()
         first_open = float((hole.rows >= len(of_fine)).sum()) / coarse.depth.numel()
@@ -88,12 +89,13 @@ def suspects(stereo: Stereo, photos: Tensor) -> Iterator[tuple[Pane, dict[str, f
         yield hole.pane, fit | _framing(hole) | {"closed": closed}
 
 
-def _reaches_floor(pane: Pane, eye: Tensor, maps: DepthMaps) -> bool:
-    """The floor is the lowest surface that is seen from about that height."""
+def _reaches_floor(hole: Hole, rays: Tensor, maps: DepthMaps) -> bool:
+    """The floor is the lowest surface seen from about the height that the hole is seen from."""
+    eye = rays[hole.rows, 0, 2].mean()
     heights = maps.cameras.unproject(maps.depth)[..., 2].masked_fill(maps.depth == 0, torch.nan)
     storey = (maps.cameras.centres[:, 2] - eye).abs() < _STOREY
     floor = heights.where(storey[:, None, None], torch.nan).flatten()[::7].nanquantile(0.01)
-    return bool(pane.foot - floor < _LEAST_RISE * (eye - floor))
+    return bool(hole.pane.foot - floor < _LEAST_RISE * (eye - floor))
 
 
 def _fit(seen: Votes, found: Votes, facing: Tensor) -> dict[str, float]:
@@ -110,7 +112,19 @@ def _fit(seen: Votes, found: Votes, facing: Tensor) -> dict[str, float]:
     return dict(zip(kinds, torch.stack([*kinds.values()]).float().mean(1).tolist(), strict=True))
 
 
+def _is_plausible(hole: Hole, fit: dict[str, float]) -> bool:
+    """A room of the same shape has other colours. And where no photo shows what is reflected,
+    only wall on three sides, the sill among them, tells a mirror from a recess."""
+    if fit["other colour"] - fit["same colour"] > _MOST_UNLIKE:
+        return False
+    framed = hole.solid > _LEAST_FRAMED
+    return fit["same colour"] > _LEAST_ALIKE or bool(framed[SILL] and framed.sum() >= 3)
+
+
 def _framing(hole: Hole) -> dict[str, float]:
-    left, right, sill, top = hole.gaping.tolist()
-    wall = math.sqrt(min(hole.wall, _LARGE_WALL))
-    return {"constant": 1.0, "no sill": sill, "no frame": (left + right + top) / 3, "wall": wall}
+    return {
+        "constant": 1.0,
+        "no sill": float(hole.gaping[SILL]),
+        "no frame": float(hole.gaping.sum() - hole.gaping[SILL]) / 3,
+        "wall": math.sqrt(min(hole.wall, _LARGE_WALL)),
+    }
