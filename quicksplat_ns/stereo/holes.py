@@ -106,12 +106,12 @@ def _holes(rays: Tensor, axes: Tensor, offset: float) -> Iterator[Hole]:
     leaking = through > np.maximum(_SOME, _LEAK * stops)
     solid = (stops > np.maximum(_SOME, passes)) & ~leaking
     gaping = passes > np.maximum(_SOME, stops)
-    for box, patch in _patches(leaking):
+    for box, labels, label in _patches(leaking):
         if through[box].sum() < _LEAST_RAYS:
             continue
         if np.sort(sides := _sides(solid, box))[2] < _LEAST_FLANKED:
             continue
-        mine = torch.from_numpy(patch).to(places.device).flatten()[places] & (kinds == 2)
+        mine = torch.from_numpy(labels == label).to(places.device).flatten()[places] & (kinds == 2)
         if not behind[mine].median() > _LEAST_DEPTH:
             continue
         some = rows[mine]
@@ -122,16 +122,19 @@ def _holes(rays: Tensor, axes: Tensor, offset: float) -> Iterator[Hole]:
         yield Hole(Pane(axes, low, high), some, sides, _sides(gaping, box), wall)
 
 
-def _patches(cells: np.ndarray) -> Iterator[tuple[Box, np.ndarray]]:
-    """Each with its box. A mirror may be in pieces or next to a doorway, so cells that nearly
-    touch come both joined and apart."""
+def _patches(cells: np.ndarray) -> Iterator[tuple[Box, np.ndarray, int]]:
+    """Each one's box, a grid of labels, and its own label.
+
+    A mirror may be in pieces or next to a doorway, so cells that nearly touch come both joined
+    and apart.
+    """
     boxes = []
     for grown in ndimage.binary_dilation(cells, iterations=2), cells:
         labels = ndimage.label(grown)[0] * cells
         for label, box in enumerate(ndimage.find_objects(labels), 1):
             if box not in boxes:
                 boxes.append(box)
-                yield box, labels == label
+                yield box, labels, label
 
 
 def _sides(cells: np.ndarray, box: Box) -> np.ndarray:

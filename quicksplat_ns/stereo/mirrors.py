@@ -72,8 +72,7 @@ def suspects(stereo: Stereo, photos: Tensor) -> Iterator[tuple[Pane, dict[str, f
     fine, coarse = stereo.fine.thinned(GRID), stereo.coarse.thinned(GRID)
     sure, of_fine = fine.above(_SURE), likely_rays(fine)
     rays = torch.cat([of_fine, likely_rays(coarse)])
-    holes = find_holes(rays, large_planes(sure))
-    if not (raised := [hole for hole in holes if not _reaches_floor(hole, rays, sure)]):
+    if not (raised := _above_floor(find_holes(rays, large_planes(sure)), rays, sure)):
         return
     photos = Views(fine.cameras, photos).resized(fine.cameras.width, fine.cameras.height).photos
     for hole in raised:
@@ -89,13 +88,17 @@ def suspects(stereo: Stereo, photos: Tensor) -> Iterator[tuple[Pane, dict[str, f
         yield hole.pane, fit | _framing(hole) | {"closed": closed}
 
 
-def _reaches_floor(hole: Hole, rays: Tensor, maps: DepthMaps) -> bool:
-    """The floor is the lowest surface seen from about the height that the hole is seen from."""
-    eye = rays[hole.rows, 0, 2].mean()
+def _above_floor(holes: Iterator[Hole], rays: Tensor, maps: DepthMaps) -> list[Hole]:
+    """A hole's floor is the lowest surface seen from about the height that it is seen from."""
     heights = maps.cameras.unproject(maps.depth)[..., 2].masked_fill(maps.depth == 0, torch.nan)
-    storey = (maps.cameras.centres[:, 2] - eye).abs() < _STOREY
-    floor = heights.where(storey[:, None, None], torch.nan).flatten()[::7].nanquantile(0.01)
-    return bool(hole.pane.foot - floor < _LEAST_RISE * (eye - floor))
+
+    def reaches_floor(hole: Hole) -> bool:
+        eye = rays[hole.rows, 0, 2].mean()
+        storey = (maps.cameras.centres[:, 2] - eye).abs() < _STOREY
+        floor = heights.where(storey[:, None, None], torch.nan).flatten()[::7].nanquantile(0.01)
+        return bool(hole.pane.foot - floor < _LEAST_RISE * (eye - floor))
+
+    return [hole for hole in holes if not reaches_floor(hole)]
 
 
 def _fit(seen: Votes, found: Votes, facing: Tensor) -> dict[str, float]:
