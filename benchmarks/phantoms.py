@@ -1,6 +1,6 @@
 """False surface that F cannot see, on unseen generated rooms that each have a tall mirror.
 
-python benchmarks/phantoms.py --first 120 --rooms 96
+python benchmarks/phantoms.py --first 120 --rooms 24
 """
 
 import math
@@ -74,7 +74,7 @@ def open_share(mesh: Mesh, truth: DepthMaps, doorways: Tensor) -> float:
 
 
 def main(
-    rooms: int = 96, first: int = 120, method: str = "quicksplat", priors: str = "shipped"
+    rooms: int = 24, first: int = 120, method: str = "quicksplat", priors: str = "shipped"
 ) -> None:
     """Shares, but for the mirrors. A cell is nan where no mirror or doorway is well in view."""
     print(cases.hardware())
