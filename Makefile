@@ -4,6 +4,8 @@ INSTALLED := .venv/.installed
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 # The tests' rooms are too small to keep two threads busy, so each core runs files of its own.
 ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 NUMBA_NUM_THREADS=1
+# Without bytecode, each process that the tests start would compile torch and Nerfstudio again.
+KEEP_BYTECODE := PYTHONDONTWRITEBYTECODE=
 
 # Each of these expands to the Debian package in its second argument if the system lacks the first.
 library = $(shell PATH="$$PATH:/sbin" ldconfig -p | grep -qF '$(1)' || echo $(2))
@@ -31,7 +33,7 @@ test: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(ONE_THREAD) $(BIN)/pytest -n logical --maxprocesses 4 --dist loadfile
+	$(ONE_THREAD) $(KEEP_BYTECODE) $(BIN)/pytest -n logical --maxprocesses 4 --dist loadfile
 
 setup: $(INSTALLED)
 
