@@ -11,6 +11,7 @@ from torch import Tensor
 
 from quicksplat_ns import backend, stereo
 from quicksplat_ns.capture import DepthMaps
+from quicksplat_ns.evidence.facts import SURE
 from quicksplat_ns.priors import load_priors
 from quicksplat_ns.reconstruct import in_working_unit, measure
 from quicksplat_ns.rooms import Flaws, Twists, generate_room
@@ -52,7 +53,7 @@ def rows(depths: stereo.Stereo, photos: Tensor, truth: DepthMaps) -> Iterator[li
             error = (resized(truth.depth, glass.shape[1:]) - glass)[glass < maps.depth - PAST_GLASS]
             mended += int((error.abs() < ON_GLASS).sum())
             spoilt += int((error > PAST_GLASS).sum())
-        gone = (pane.glazed(fine).depth < fine.depth - PAST_GLASS) & (fine.confidence > 0.5)
+        gone = (pane.glazed(fine).depth < fine.depth - PAST_GLASS) & (fine.confidence > SURE)
         area = CELL**2 * len(Voxels.around(fine.cameras.unproject(fine.depth)[gone], CELL)[0])
         count = min(COUNTS[0] + area, COUNTS[1])
         yield [*(cues[name] for name in WEIGHTS), mended > LEAST_GAIN * spoilt, count]

@@ -18,6 +18,7 @@ from torch import Tensor
 
 from quicksplat_ns.capture import DepthMaps, Views
 from quicksplat_ns.evidence import Votes, ask
+from quicksplat_ns.evidence.facts import SURE
 from quicksplat_ns.stereo.depth import Stereo
 from quicksplat_ns.stereo.groups import in_groups
 from quicksplat_ns.stereo.holes import SILL, Hole, Pane, find_holes, likely_rays
@@ -37,7 +38,6 @@ WEIGHTS = {
 }
 
 GRID = 64  # depths along a map's longer edge that are looked at
-_SURE = 0.5
 _REACH = 0.3  # of a surface: reflections are far away, and double a plane's error
 _OWN_REACH = 0.12  # of the surface that a ray ends on
 _FACING = 0.5  # a cosine. Floors and side walls reflect onto themselves through any hole.
@@ -54,7 +54,7 @@ def without_mirrors(stereo: Stereo, photos: Tensor) -> Stereo:
 
     def glaze(rows: Tensor | slice) -> tuple[Tensor, ...]:
         fine, coarse = stereo.fine[rows], stereo.coarse[rows]
-        for pane, cues in list(suspects(Stereo(fine, coarse), photos[rows])):
+        for pane, cues in suspects(Stereo(fine, coarse), photos[rows]):
             if sum(WEIGHTS[name] * cue for name, cue in cues.items()) > 0:
                 fine, coarse = pane.glazed(fine), pane.glazed(coarse)
         return fine.depth, fine.confidence, coarse.depth, coarse.confidence
@@ -70,7 +70,7 @@ def suspects(stereo: Stereo, photos: Tensor) -> Iterator[tuple[Pane, dict[str, f
     The stereo network closes some of a mirror itself, so the coarse maps' rays count too.
     """
     fine, coarse = stereo.fine.thinned(GRID), stereo.coarse.thinned(GRID)
-    sure, of_fine = fine.above(_SURE), likely_rays(fine)
+    sure, of_fine = fine.above(SURE), likely_rays(fine)
     rays = torch.cat([of_fine, likely_rays(coarse)])
     if not (raised := _above_floor(find_holes(rays, large_planes(sure)), rays, sure)):
         return
