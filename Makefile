@@ -1,4 +1,5 @@
-PYTHON ?= python3
+# Open3D and PyMeshLab, which Nerfstudio needs, have no build for a later Python.
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)

@@ -10,6 +10,7 @@ from torch.torch_version import TorchVersion
 
 OLDEST_CARD = (8, 0)  # the first with bf16 matrix products
 OLDEST_TRITON, ITS_TORCH = "3.5", "2.9"  # the first that compiles all of our kernels
+_UPGRADE = 'pip install -U "torch<2.16" torchvision'  # the last that Nerfstudio works with
 
 
 def default_device() -> torch.device:
@@ -40,7 +41,7 @@ def _gpu_obstacle() -> str | None:
             "need sm_80 or later (RTX 30 series, A100). If there is such a card, choose it with "
             "CUDA_VISIBLE_DEVICES."
         )
-    upgrade = f"On Linux it comes with torch {ITS_TORCH} or later: pip install -U torch torchvision"
+    upgrade = f"On Linux it comes with torch {ITS_TORCH} or later: {_UPGRADE}"
     try:
         import triton
     except ImportError as error:

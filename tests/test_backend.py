@@ -25,8 +25,8 @@ def no_compiler():
     ("card", "module", "reason"),
     [
         ((7, 5), triton("3.6.0"), "Tesla T4 is sm_75.* CUDA_VISIBLE_DEVICES"),
-        ((8, 6), None, "Triton, which cannot be imported.* pip install -U torch"),
-        ((8, 0), triton("2.1.0"), r"not 2\.1\.0.* pip install -U torch"),
+        ((8, 6), None, "Triton, which cannot be imported.* pip install -U .torch<"),
+        ((8, 0), triton("2.1.0"), r"not 2\.1\.0.* pip install -U .torch<"),
         ((9, 0), triton("3.6.0", no_compiler), "apt install gcc.*\n.*Failed to find C compiler"),
     ],
 )
