@@ -64,7 +64,7 @@ def main() -> None:
         description=__doc__,
     )
     # Importing Nerfstudio raises these, and the user can do nothing about them.
-    warnings.filterwarnings("ignore", "`torch.jit.script` is deprecated")
+    warnings.filterwarnings("ignore", "`torch.jit.script` is (deprecated|not supported)")
     warnings.filterwarnings("ignore", category=FutureWarning, module="nerfstudio")
     with plain_failures():
         if isinstance(command, Demo):

@@ -4,6 +4,7 @@ Each leans on version 1.1.5, and each has a test.
 """
 
 import asyncio
+import atexit
 import gc
 import sys
 import tarfile
@@ -116,6 +117,7 @@ def let_senders_take_turns() -> None:
 def spare_the_collector() -> None:
     """The imports leave a great many objects, which each full collection would walk again."""
     gc.freeze()
+    atexit.register(gc.unfreeze)  # or Triton's bindings would list their objects as leaks
 
 
 def allow_numpy_in_checkpoints() -> None:
