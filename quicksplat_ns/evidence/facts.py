@@ -64,7 +64,7 @@ class Evidence:
         shares = counts / views
 
         weight = wide.colour_weight.clamp(min=1e-6)
-        colour, direction = wide.colour.T / weight, wide.direction.T / weight
+        colour, direction = wide.mean_colour.T, wide.direction.T / weight
         variance = wide.colour_squared / weight - colour.square().sum(0)
         channels = [
             torch.log1p(shares * views.clamp(max=_ENOUGH_VIEWS)).flatten(0, 1) / 2,

@@ -40,6 +40,11 @@ class Votes:
         """The sum of w, with or without photos."""
         return self.near + DOUBTFUL_WEIGHT * (self.seen - self.free - self.hidden - self.near)
 
+    @property
+    def mean_colour(self) -> Tensor:
+        """[N, 3] in 0..1, and black where no photo shows the point."""
+        return self.colour / self.colour_weight[:, None].clamp(min=1e-6)
+
     def __add__(self, other: Votes) -> Votes:
         """The votes of two sets of views on the same points."""
         return Votes(*(getattr(self, f.name) + getattr(other, f.name) for f in fields(self)))

@@ -129,8 +129,7 @@ def _coloured(mesh: Mesh, batches: Iterable[Batch], voxel_size: float) -> Mesh:
     rows = torch.arange(len(colours), device=colours.device)
     for reach in (SUPPORT, GRAZING_TRUNCATION):
         votes = _ask(mesh.vertices[rows], batches, reach * voxel_size, colour=True)
-        weight = votes.colour_weight[:, None]
-        mean = (255 * votes.colour / weight).round()
-        colours[rows] = torch.where(weight > 0, mean, colours[rows]).byte()
+        mean = (255 * votes.mean_colour).round()
+        colours[rows] = torch.where(votes.colour_weight[:, None] > 0, mean, colours[rows]).byte()
         rows = rows[votes.near == 0]
     return replace(mesh, colours=colours)
