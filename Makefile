@@ -13,7 +13,7 @@ library = $(shell PATH="$$PATH:/sbin" ldconfig -p | grep -qF '$(1)' || echo $(2)
 program = $(shell command -v $(1) >/dev/null || echo $(2))
 python = $(shell $(PYTHON) -c '$(1)' 2>/dev/null || echo $(2))
 
-# Open3D and OpenCV link the libraries. Two of Nerfstudio's dependencies build from source.
+# Open3D and OpenCV link the libraries. Some of Nerfstudio's dependencies build from source.
 MISSING = $(strip \
 	$(call library,libusb-1.0.so.0,libusb-1.0-0) \
 	$(call library,libEGL.so.1,libegl1) \
