@@ -31,11 +31,9 @@ class TrainingConfig:
     minutes: float | None = None
     """Save and stop after this long, even if steps are left."""
     rooms: int = 120
-    """Rooms to keep on the device for each stack. Stereo keeps a few views of 4 times as many."""
+    """Rooms to keep on the device for each stack."""
     renew_every: int = 40
-    """Steps after which the oldest of those rooms makes way for a new one. In stereo, 8 do."""
-    workers: int = 6
-    """Processes that make stereo's rooms on the device. With 0, the training process does."""
+    """Steps after which the oldest of those rooms makes way for a new one."""
     batch: int = 4
     """Rooms in a stack in the first phase. The second takes half as many."""
     stacks: int | None = None
