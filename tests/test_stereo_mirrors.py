@@ -114,6 +114,15 @@ def test_a_mirror_that_the_network_closed_is_closed_in_the_coarse_maps_too():
     assert (after.coarse.depth - closed.depth).abs().max() < 0.04
 
 
+def test_a_glossy_door_that_the_network_placed_keeps_its_recess():
+    (_, door), (_, reflected) = seen(sill=0.5, beyond=2.06), seen(sill=0.5, beyond=6)
+    device = backend.default_device()
+    stereo = Stereo(door, reflected).to(device)
+    after = without_mirrors(stereo, photos_of(reflected, True).to(device)).to("cpu")
+    assert (after.coarse.depth - door.depth).abs().max() < 0.15
+    assert torch.equal(after.fine.depth, door.depth)
+
+
 @pytest.mark.parametrize("framed", [True, False])
 def test_a_hole_whose_reflection_no_photo_shows_is_closed_only_if_wall_is_seen_round_it(framed):
     closed, through = seen(sill=0.5, beyond=6)

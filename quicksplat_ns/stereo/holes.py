@@ -47,13 +47,13 @@ class Pane:
         return points + 2 * (self.low[2] - points @ normal)[:, None] * normal
 
     def glazed(self, maps: DepthMaps) -> DepthMaps:
-        """The maps, with every ray that ends behind this stopped on it."""
+        """The maps, with every ray that passes this stopped on it. A shallow recess is kept."""
         origins = (maps.cameras.centres @ self.axes)[:, None, None]
         rays = maps.cameras.rays() @ (maps.cameras.world_to_camera[:, :, :3] @ self.axes)[:, None]
         depth = (self.low[2] - origins[..., 2]) / rays[..., 2]
         at = (origins + depth[..., None] * rays)[..., :2]
         inside = ((at > self.low[:2]) & (at < self.high[:2])).all(-1)
-        passes = (rays[..., 2] < 0) & ((depth - maps.depth) * rays[..., 2] > ON_PLANE / 2)
+        passes = (rays[..., 2] < 0) & ((depth - maps.depth) * rays[..., 2] > _AJAR)
         glass = inside & passes & (depth > 0)
         return DepthMaps(
             maps.cameras, depth.where(glass, maps.depth), maps.confidence.masked_fill(glass, _GLASS)
