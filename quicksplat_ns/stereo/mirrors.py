@@ -104,7 +104,7 @@ def _above_floor(holes: Iterator[Hole], rays: Tensor, maps: DepthMaps) -> list[H
 def _fit(seen: Votes, found: Votes, facing: Tensor) -> dict[str, float]:
     """Shares of the rays, from the votes where each ends and where that reflects to."""
     refuted, matched = found.free > found.near + 0.5, found.near > found.free + 0.5
-    there, here = (v.colour / v.colour_weight[:, None].clamp(min=1e-6) for v in (seen, found))
+    there, here = seen.mean_colour, found.mean_colour
     alike = ((there + _DARK) / (here + _DARK)).log().abs().amax(1) < _SAME_COLOUR
     kinds = {
         "refuted": facing & refuted,
