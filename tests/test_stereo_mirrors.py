@@ -45,9 +45,9 @@ def photos_of(maps, mirrored):
     return (128 + 100 * torch.stack([2 - (x - 2).abs(), 4 * y, 4 * z], dim=-1).sin()).byte()
 
 
-def glazed(maps, mirrored=True):
+def glazed(maps, mirrored=True, fine=None):
     device = backend.default_device()
-    stereo = Stereo(maps, maps).to(device)
+    stereo = Stereo(maps if fine is None else fine, maps).to(device)
     return without_mirrors(stereo, photos_of(maps, mirrored).to(device)).to("cpu")
 
 
@@ -108,17 +108,13 @@ def test_a_doorway_upstairs_stays_open_though_it_is_far_above_the_lowest_floor()
 
 def test_a_mirror_that_the_network_closed_is_closed_in_the_coarse_maps_too():
     closed, reflected = seen(sill=0.5, beyond=6)
-    device = backend.default_device()
-    stereo = Stereo(closed, reflected).to(device)
-    after = without_mirrors(stereo, photos_of(reflected, True).to(device)).to("cpu")
+    after = glazed(reflected, fine=closed)
     assert (after.coarse.depth - closed.depth).abs().max() < 0.04
 
 
 def test_a_glossy_door_that_the_network_placed_keeps_its_recess():
     (_, door), (_, reflected) = seen(sill=0.5, beyond=2.06), seen(sill=0.5, beyond=6)
-    device = backend.default_device()
-    stereo = Stereo(door, reflected).to(device)
-    after = without_mirrors(stereo, photos_of(reflected, True).to(device)).to("cpu")
+    after = glazed(reflected, fine=door)
     assert (after.coarse.depth - door.depth).abs().max() < 0.15
     assert torch.equal(after.fine.depth, door.depth)
 
