@@ -381,7 +381,9 @@ def test_keyframes_of_a_video_follow_its_path_and_not_its_frame_rate(tmp_path, m
     monkeypatch.setattr(keyframes, "ENOUGH", 10)
     slow, fast = chosen(500), chosen(1500)
     assert len(fast) == pytest.approx(len(slow), rel=0.3)
-    assert 10 < len(fast) < 150
+    # The reader judges the depth from the points that this path sees, and so only roughly.
+    apart = keyframes.NOVEL * float(room().truth.depth[4].median())
+    assert apart / 2 < 6 / len(fast) < 2 * apart
     assert np.diff([0, *fast, 1]).max() < 3 / len(fast)
     monkeypatch.setattr(keyframes, "MOST", 12)
     assert 6 < len(chosen(300)) <= 12

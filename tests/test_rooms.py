@@ -13,8 +13,10 @@ from scipy.spatial import cKDTree
 from scipy.spatial.transform import Rotation
 
 from quicksplat_ns.errors import QuickSplatError
-from quicksplat_ns.rooms import Flaws, PathKind, generate_room, save_room
+from quicksplat_ns.rooms import Flaws, PathKind, clutter, generate_room, save_room
+from quicksplat_ns.rooms.dice import Dice
 from quicksplat_ns.rooms.layout import lay_out
+from quicksplat_ns.rooms.parts import Parts
 from quicksplat_ns.rooms.solids import Solids
 
 
@@ -190,3 +192,16 @@ def test_a_gpu_makes_the_same_room():
     assert ((theirs.truth.depth.cpu() - ours.truth.depth).abs() < 1e-3).float().mean() > 0.999
     assert (capture.views.photos.float() - ours.capture.views.photos).abs().mean() < 0.5
     assert len(capture.points) == pytest.approx(len(ours.capture.points), rel=0.1)
+
+
+def test_monitors_lean_and_keep_their_glass_on_the_face_of_the_case():
+    leans = []
+    for seed in range(8):
+        parts = Parts().at(1, 2, 0.7, yaw=seed)
+        clutter.monitor(Dice(seed), parts, 0.4 + seed / 20)
+        case, glass = parts.tables()[0][-2:]
+        axes = case[3:12].reshape(3, 3)
+        assert glass[3:12] == pytest.approx(case[3:12])
+        assert axes @ (glass[:3] - case[:3]) == pytest.approx([0, 0.02, 0], abs=1e-9)
+        leans.append(axes[1, 2])
+    assert np.ptp(leans) > 0.15

@@ -87,12 +87,19 @@ def monitor(dice: Dice, at: Parts, width: float) -> None:
     )
     at.cylinder(ORIGIN, 0.22, 0.02, case)
     at.box((0, -0.03, 0), (0.06, 0.03, lift + 0.1), case)
-    panel_screen(dice, at.at(0, 0, lift), width, height, case)
+    # Were all screens plumb, the networks would stand real ones upright.
+    lean = Dice(f"lean {width}").uniform(-0.08, 0.35)
+    panel_screen(dice, at.at(0, 0, lift), width, height, case, lean)
 
 
-def panel_screen(dice: Dice, at: Parts, width: float, height: float, case: Material) -> None:
-    at.box(ORIGIN, (width, 0.04, height), case, 0.008)
-    at.box((0, 0.02, 0.02), (width - 0.04, 0.004, height - 0.04), materials.screen(dice, width))
+def panel_screen(
+    dice: Dice, at: Parts, width: float, height: float, case: Material, lean: float = 0.0
+) -> None:
+    """It leans back by that many radians."""
+    turn, glass = (0.0, 0.0, lean), (width - 0.04, 0.004, height - 0.04)
+    at.box(ORIGIN, (width, 0.04, height), case, 0.008, turn)
+    base = 0, 0.02 * math.cos(lean), 0.02 + 0.02 * math.sin(lean)
+    at.box(base, glass, materials.screen(dice, width), turn=turn)
 
 
 def keyboard(dice: Dice, at: Parts) -> None:
