@@ -1,10 +1,11 @@
 """False surface that F cannot see, on unseen generated rooms that each have a tall mirror.
 
-python benchmarks/phantoms.py --first 120 --rooms 24
+python benchmarks/phantoms.py --first 216 --rooms 24
 """
 
 import math
 from dataclasses import replace
+from functools import partial
 
 import cases
 import numpy as np
@@ -19,7 +20,7 @@ from quicksplat_ns.evidence import ask
 from quicksplat_ns.mesh import Mesh, cast_depth
 from quicksplat_ns.mesh.metrics import JUDGED_BEHIND, points_of
 from quicksplat_ns.reconstruct import reconstruct
-from quicksplat_ns.rooms import Room, Twists
+from quicksplat_ns.rooms import Room, Twists, generate_room
 from quicksplat_ns.rooms.layout import lay_out
 
 TWISTS = Twists(mirror=True)
@@ -74,15 +75,27 @@ def open_share(mesh: Mesh, truth: DepthMaps, doorways: Tensor) -> float:
 
 
 def main(
-    rooms: int = 24, first: int = 120, method: str = "quicksplat", priors: str = "shipped"
+    rooms: int = 24,
+    first: int = 216,
+    method: str = "quicksplat",
+    priors: str = "shipped",
+    small: bool = False,
 ) -> None:
-    """Shares, but for the mirrors. A cell is nan where no mirror or doorway is well in view."""
+    """Shares, but for the mirrors. A cell is nan where no mirror or doorway is well in view.
+
+    Args:
+        small: For a CPU: 48 photos at 448x320, one step and no refinement.
+    """
+    settings, make = replace(METHODS[method], priors=priors), cases.room
+    if small:
+        settings = replace(settings, steps=1, refinement="none")
+        make = partial(generate_room, views=48, width=448, height=320, held_out=6)
     print(cases.hardware())
     heading("room", "outside", "unseen", "and apart", "m2 behind mirrors", "doorways open")
     rows = []
     for seed in range(first, first + rooms):
-        room = cases.room(seed, twists=TWISTS)
-        mesh = reconstruct(room.capture, replace(METHODS[method], priors=priors)).mesh
+        room = make(seed, twists=TWISTS)
+        mesh = reconstruct(room.capture, settings).mesh
         doorways = torch.from_numpy(lay_out(seed, None, TWISTS).doorways)
         figures = unseen_shares(mesh, room.truth)
         figures += behind_mirrors(mesh, room), open_share(mesh, room.truth, doorways)
