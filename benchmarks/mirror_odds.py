@@ -17,7 +17,8 @@ from quicksplat_ns.reconstruct import in_working_unit, measure
 from quicksplat_ns.rooms import Flaws, Twists, generate_room
 from quicksplat_ns.sparse import Voxels
 from quicksplat_ns.stereo.confidence import resized
-from quicksplat_ns.stereo.mirrors import GRID, WEIGHTS, suspects
+from quicksplat_ns.stereo.mirrors import WEIGHTS, suspects
+from quicksplat_ns.stereo.walls import GRID
 from quicksplat_ns.training.sources import FIRST_SEED
 
 ON_GLASS, PAST_GLASS = 0.15, 0.3

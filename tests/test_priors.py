@@ -1,5 +1,5 @@
 import json
-from dataclasses import asdict, replace
+from dataclasses import replace
 from itertools import islice
 
 import pytest
@@ -17,7 +17,6 @@ from quicksplat_ns.priors.gradient import VIEWS_A_STEP, photo_gradient, views_in
 from quicksplat_ns.priors.scaffold import DiskDecoder, Scaffold
 from quicksplat_ns.render import render
 from quicksplat_ns.sparse import Voxels
-from quicksplat_ns.stereo.network import OPINIONS
 from tests.test_evidence_facts import wall_evidence
 
 TINY = Architecture([16] * 5, [16] * 5, [16] * 5, stereo=[])
@@ -114,21 +113,6 @@ def test_a_priors_file_holds_its_architecture_steps_and_weights(tmp_path):
     assert (loaded.architecture, steps) == (TINY, {"initializer": 7, "loop": 2})
     for mine, theirs in zip(priors.parameters(), loaded.parameters(), strict=True):
         assert torch.equal(mine.half().float(), theirs)
-
-
-def test_a_stereo_network_of_format_2_answers_as_it_did(tmp_path):
-    architecture = replace(TINY, stereo=[8, 8])
-    weights = Priors(architecture).state_dict()
-    stem = weights["stereo.unet.stem.weight"] = torch.randn(8, 31, 3, 3)  # 24 cues, and 7 derived
-    about = {"format_version": 2, "architecture": asdict(architecture), "steps": {"stereo": 9}}
-    save_file(weights, tmp_path / "old", {"quicksplat": json.dumps(about)})
-    priors, steps = read_priors(tmp_path / "old")
-
-    cues, opinions, derived = (torch.randn(1, count, 5, 5) for count in (24, OPINIONS, 7))
-    layer = priors.stereo.unet.stem
-    before = F.conv2d(torch.cat([cues, derived], 1), stem, layer.bias, padding=1)
-    assert torch.allclose(layer(torch.cat([cues, opinions, derived], 1)), before, atol=1e-4)
-    assert steps == {"stereo": 9}
 
 
 def test_bad_priors_files_are_refused_by_name(tmp_path):

@@ -8,7 +8,7 @@ from quicksplat_ns import backend
 from quicksplat_ns.capture import Cameras, DepthMaps, Similarity
 from quicksplat_ns.rooms.paths import LEVEL_CAMERA
 from quicksplat_ns.stereo import Stereo, without_mirrors
-from quicksplat_ns.stereo.walls import large_planes
+from quicksplat_ns.stereo.walls import Planes
 
 LOW, HIGH = torch.tensor([-2.0, -2, 0]), torch.tensor([2.0, 2, 2.6])
 
@@ -52,7 +52,8 @@ def glazed(maps, mirrored=True, fine=None):
 
 
 def test_the_planes_of_a_box_are_its_six_sides():
-    planes = large_planes(seen(0.5, 6)[0])
+    found = Planes.of(seen(0.5, 6)[0])
+    planes = torch.cat([found.normals, found.offsets[:, None]], dim=1)
     inward = torch.cat([torch.eye(3), -torch.eye(3)])
     sides = torch.cat([inward, torch.cat([LOW, -HIGH])[:, None]], dim=1)
     assert torch.cdist(sides, planes[:6]).amin(1).max() < 0.03

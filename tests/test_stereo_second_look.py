@@ -33,9 +33,7 @@ def test_matching_again_along_the_networks_surface_finds_more_right_depths(room,
 
 def test_only_the_second_look_has_opinions_and_they_favour_right_depths(room, looks):
     first, second = (
-        torch.cat(
-            [part.cues[:, -OPINIONS:] for _, part in readings(look, room.capture.views.photos)]
-        )
+        torch.cat([part.cues[:, OPINIONS] for _, part in readings(look, room.capture.views.photos)])
         for look in looks
     )
     assert not first.any()

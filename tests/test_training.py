@@ -4,15 +4,18 @@ import numpy as np
 import pytest
 import torch
 
+from quicksplat_ns import backend
 from quicksplat_ns.evidence import ask
 from quicksplat_ns.evidence.facts import VOXEL
 from quicksplat_ns.priors import Priors
 from quicksplat_ns.sparse import Voxels
 from quicksplat_ns.stereo import StereoNetwork
-from quicksplat_ns.training import losses
+from quicksplat_ns.stereo.network import FINE
+from quicksplat_ns.training import TrainingConfig, losses
 from quicksplat_ns.training.data import Example
-from quicksplat_ns.training.sources import generated
-from quicksplat_ns.training.stereo import RIGHT, Lesson, stereo_losses
+from quicksplat_ns.training.lessons import Lesson, lessons
+from quicksplat_ns.training.sources import Source, generated
+from quicksplat_ns.training.stereo import RIGHT, stereo_losses
 from quicksplat_ns.training.surface import Surface
 from quicksplat_ns.training.update import Update, orthogonal
 from tests.test_evidence_facts import wall_evidence
@@ -43,7 +46,7 @@ def known():
 
 def test_the_stereo_network_learns_to_mend_depth_and_to_doubt_what_it_cannot(known):
     network = StereoNetwork([8, 8, 16])
-    lesson = Lesson.of(known, network)
+    lesson = Lesson.of(known, network, np.random.default_rng(0))
     batch, update = (
         Lesson.mixed([lesson], 2, np.random.default_rng(0)),
         Update(network.parameters()),
@@ -52,10 +55,18 @@ def test_the_stereo_network_learns_to_mend_depth_and_to_doubt_what_it_cannot(kno
         answer = network(batch.reading)
         losses.total(stereo_losses(answer, batch.depth)).backward()
         update.step(5 * (1 - step / 40))
-    matched = (batch.reading.nearness[:, -1] * batch.depth - 1).abs() < RIGHT
+    matched = (batch.reading.nearness[:, FINE] * batch.depth - 1).abs() < RIGHT
     right = (answer.log_nearness.exp() * batch.depth - 1).abs() < RIGHT
     assert right.float().mean() > matched.float().mean() + 0.03
     assert answer.odds[right].mean() > answer.odds[~right].mean() + 1
+
+
+def test_a_worker_makes_the_lesson_that_the_training_process_would():
+    source = Source(TrainingConfig(views=8, width=96), backend.default_device())
+    network = StereoNetwork([8, 8])
+    own, workers = (next(lessons(source, network, n, np.random.default_rng(3))) for n in (0, 1))
+    assert own.depth.equal(workers.depth)
+    assert (own.reading.nearness / workers.reading.nearness - 1).abs().mean() < 1e-3
 
 
 def test_evidence_and_truth_still_agree_after_an_example_is_varied(known):

@@ -22,7 +22,7 @@ from tests import scannetpp_scene
 from tests.test_priors import TINY
 
 COMMAND = Path(sys.executable).with_name("quicksplat")
-SMALL = {"rooms": 1, "batch": 1, "views": 12, "width": 96}
+SMALL = {"rooms": 1, "batch": 1, "views": 12, "width": 96, "workers": 0}
 
 
 def start_file(path, bias=1.0):

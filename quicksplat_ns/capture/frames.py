@@ -41,7 +41,7 @@ def levelled(maps: DepthMaps) -> Similarity:
     if sideways := _on_their_side(right, down, maps.cameras.centres.double().cpu()):
         right, down = down, right
     held_up = F.normalize(-down.mean(0), dim=0)
-    up = _rough_up(normals, weights, right, held_up)
+    up = _rough_up(normals, weights, right, held_up, maps.depth.device)
     for degrees in _TOLERANCES:
         tolerance = math.sin(math.radians(degrees))
         rise = (normals @ up).square()
@@ -72,7 +72,9 @@ def _on_their_side(right: Tensor, down: Tensor, centres: Tensor) -> bool:
     return bool(level and steady.norm() > down.mean(0).norm() + _STEADIER)
 
 
-def _rough_up(normals: Tensor, weights: Tensor, right: Tensor, held_up: Tensor) -> Tensor:
+def _rough_up(
+    normals: Tensor, weights: Tensor, right: Tensor, held_up: Tensor, device: torch.device
+) -> Tensor:
     """The direction that best explains the surfaces as floors and walls, of many that are tried.
 
     Cameras are rolled far less than they are pitched, and see more floor than ceiling.
@@ -84,10 +86,11 @@ def _rough_up(normals: Tensor, weights: Tensor, right: Tensor, held_up: Tensor) 
     guesses = guesses[guesses @ held_up > 0.25]
 
     step = max(1, len(normals) // _GUESS_NORMALS)
-    rise = guesses @ normals[::step].T
+    rise = guesses.to(device) @ normals[::step].to(device).T
     width = math.sin(math.radians(_GUESS_TOLERANCE)) ** 2
     level = torch.exp(-(1 - rise.square()) / width) * torch.where(rise > 0, 1.0, 0.5)
-    explained = (level + 0.5 * torch.exp(-rise.square() / width)) @ weights[::step] * step
+    fits = level + 0.5 * torch.exp(-rise.square() / width)
+    explained = (fits @ weights[::step].to(device)).cpu() * step
     roll = (guesses @ right.T).square().mean(1)
     return guesses[(explained - roll + 0.3 * (guesses @ held_up)).argmax()]
 

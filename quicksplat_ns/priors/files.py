@@ -8,15 +8,14 @@ from pathlib import Path
 import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
-from torch import Tensor
 
 from quicksplat_ns.errors import QuickSplatError
 from quicksplat_ns.files import write_whole
+from quicksplat_ns.priors.formats import upgraded
 from quicksplat_ns.priors.networks import Architecture, Priors
 
-FORMAT_VERSION = 3  # 1 had no stereo network, which the architecture's defaults also say
+FORMAT_VERSION = 4  # 1 had no stereo network, which the architecture's defaults also say
 SHIPPED = Path(__file__).with_name("rooms.safetensors")
-_STEREO_STEM = "stereo.unet.stem.weight"
 
 
 def load_priors(name: str, device: torch.device | str) -> Priors | None:
@@ -39,8 +38,8 @@ def read_priors(path: Path) -> tuple[Priors, dict[str, int]]:
                 )
             priors = Priors(Architecture(**about["architecture"]))
             weights = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-            if about["format_version"] == 2 and priors.stereo is not None:
-                weights[_STEREO_STEM] = _deaf_to_opinions(weights[_STEREO_STEM])
+            if priors.stereo is not None:
+                weights = upgraded(weights, about["format_version"])
             priors.load_state_dict(weights)
     except FileNotFoundError as error:
         raise QuickSplatError(f"The priors file {path} does not exist.") from error
@@ -48,11 +47,6 @@ def read_priors(path: Path) -> tuple[Priors, dict[str, int]]:
         raise QuickSplatError(f"{path} is damaged, or is not a QuickSplat priors file.") from error
     priors.digest = hashlib.sha256(path.read_bytes()).hexdigest()
     return priors, about["steps"]
-
-
-def _deaf_to_opinions(stem: Tensor) -> Tensor:
-    """Format 3 put three inputs after the 24 cues of format 2's stereo network."""
-    return torch.cat([stem[:, :24], torch.zeros_like(stem[:, :3]), stem[:, 24:]], dim=1)
 
 
 def write_priors(priors: Priors, steps: dict[str, int], path: Path) -> None:

@@ -32,12 +32,12 @@ def lay_out(seed: int, kind: PathKind | None, twists: Twists | None = None) -> L
     dice, parts, twists = Dice(seed), Parts(), twists or Twists()
     drawn = dice.choices(list(SHARES), list(SHARES.values()))[0]
     kind = kind or drawn
-    spaces = draw_plan(dice, parts, LEAST_WIDTH.get(kind, 0))
+    spaces = draw_plan(dice, parts, LEAST_WIDTH.get(kind, 0), twists.doorways, twists.sill)
     path = lay_path(dice, spaces, kind)
     for space in spaces:
         build_shell(dice, space, space is spaces[0], not (twists.roofless and space is spaces[0]))
     if twists.mirror:
-        hang_mirror(dice, spaces[0], path)
+        hang_mirror(dice, spaces[0], path, twists.glass)
     furnish(dice, spaces[0], dice.uniform(0.9 if kind == "tour" else 0.35, 1.7))
     for space in spaces[1:]:
         furnish(dice, space, 0.5)

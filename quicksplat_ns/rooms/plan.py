@@ -19,7 +19,7 @@ class Opening(NamedTuple):
     end: float
     bottom: float
     top: float
-    kind: Literal["doorway", "door", "window"]
+    kind: Literal["doorway", "hatch", "door", "window"]
 
 
 @dataclass
@@ -118,14 +118,21 @@ class Space:
         return self.headroom[rows, columns], self.x[rows, None] - x, self.y[columns] - y
 
 
-def draw_plan(dice: Dice, parts: Parts, least_width: float) -> list[Space]:
+def draw_plan(
+    dice: Dice, parts: Parts, least_width: float, doorways: float, sill: float
+) -> list[Space]:
     """The main room, then those that its doorways lead to. Their first wall is one of its own."""
     height = dice.uniform(2.2, 3.0) if dice.chance(0.8) else dice.uniform(3.0, 4.0)
     main = Space(parts, _outline(dice, least_width), height, dice.uniform(0.12, 0.3))
     spaces = [main]
     for wall in dice.sample(main.walls, len(main.walls)):
-        if main.is_outermost(wall) and wall.length > 2 and len(spaces) < 3 and dice.chance(0.3):
-            spaces.append(_next_room(dice, main, wall))
+        if (
+            main.is_outermost(wall)
+            and wall.length > 2
+            and len(spaces) < 3
+            and dice.chance(doorways)
+        ):
+            spaces.append(_next_room(dice, main, wall, sill))
         else:
             _pierce(dice, wall, height)
     for space in spaces[1:]:
@@ -162,11 +169,11 @@ def _outline(dice: Dice, least_width: float) -> np.ndarray:
     return np.array(points) @ [[math.cos(yaw), math.sin(yaw)], [-math.sin(yaw), math.cos(yaw)]]
 
 
-def _next_room(dice: Dice, main: Space, wall: Wall) -> Space:
+def _next_room(dice: Dice, main: Space, wall: Wall, sill: float) -> Space:
     width = dice.uniform(0.8, 1.0) if dice.chance(0.7) else dice.uniform(1.0, wall.length - 0.8)
     start = dice.uniform(0.3, wall.length - width - 0.3)
     top = dice.uniform(2.0, 2.1) if width < 1 else dice.uniform(2.0, main.height - 0.1)
-    wall.openings.append(Opening(start, start + width, 0, top, "doorway"))
+    wall.openings.append(Opening(start, start + width, sill, top, "hatch" if sill else "doorway"))
     wall.taken.append((start, start + width))
     left = max(start - dice.uniform(0.3, 2.5), 0.15)
     right = min(start + width + dice.uniform(0.3, 2.5), wall.length - 0.15)

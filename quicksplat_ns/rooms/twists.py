@@ -11,14 +11,19 @@ from quicksplat_ns.rooms.materials import MIRROR, Material, panel
 from quicksplat_ns.rooms.paths import CameraPath
 from quicksplat_ns.rooms.plan import Space
 
-MIRROR_SIZE = 1.0, 1.5  # width and height of the glass, in metres
 _SHINY_AREA = 0.3  # square metres of a solid's largest face, above which sheen may reach it
 
 
 @dataclass(frozen=True)
 class Twists:
     mirror: bool = False
-    """A mirror of 1 by 1.5 m, on the stretch of wall that the cameras face most."""
+    """A mirror on the stretch of wall that the cameras face most."""
+    glass: tuple[float, float, float] = 1.0, 0.45, 1.95
+    """Its width, and the heights of its lower and upper edge, in metres."""
+    doorways: float = 0.3
+    """The chance that an outer wall opens on another room."""
+    sill: float = 0.0
+    """The height at which those openings begin. Above the floor, they are hatches."""
     sheen: float = 0.0
     """Share of the large surfaces, ceilings too, that show strong highlights and reflections."""
     roofless: bool = False
@@ -28,12 +33,19 @@ class Twists:
     def random(seed: int) -> Twists:
         """The mix that the networks train on."""
         dice = Dice(f"twists {seed}")
-        return Twists(dice.chance(0.25), dice.chance(0.45) * dice.random() / 2, dice.chance(0.07))
+        return Twists(
+            mirror=dice.chance(0.5),
+            glass=(dice.uniform(0.6, 1.6), dice.uniform(0.05, 1.0), dice.uniform(1.75, 2.1)),
+            doorways=dice.uniform(0.25, 0.75),
+            sill=dice.chance(0.12) * dice.uniform(0.7, 1.1),
+            sheen=dice.chance(0.45) * dice.random() / 2,
+            roofless=dice.chance(0.07),
+        )
 
 
-def hang_mirror(dice: Dice, space: Space, path: CameraPath) -> None:
+def hang_mirror(dice: Dice, space: Space, path: CameraPath, glass: tuple[float, ...]) -> None:
     """Before the furniture, which then keeps clear of it. Nothing, if no wall has room."""
-    width, height = MIRROR_SIZE
+    width, sill, top = glass
     gaze = np.stack([np.cos(path.angles[:, 0]), np.sin(path.angles[:, 0])], axis=1)
     places = []
     for wall in space.walls:
@@ -47,9 +59,9 @@ def hang_mirror(dice: Dice, space: Space, path: CameraPath) -> None:
     if places:
         _, start, wall = max(places, key=lambda place: place[0])
         wall.taken.append((start, start + width))
-        at = wall.frame.at(start + width / 2, 0, 0.45)
-        at.box((0, 0, -0.03), (width + 0.06, 0.03, height + 0.06), panel(dice))
-        at.box((0, 0, 0), (width, 0.036, height), MIRROR)
+        at = wall.frame.at(start + width / 2, 0, sill)
+        at.box((0, 0, -0.03), (width + 0.06, 0.03, top - sill + 0.06), panel(dice))
+        at.box((0, 0, 0), (width, 0.036, top - sill), MIRROR)
         space.keep_clear(np.array([at.point(0, 0.3, 0)]), 0.7)
 
 

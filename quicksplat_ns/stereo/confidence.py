@@ -36,6 +36,7 @@ class Stages:
     level: Level  # the coarse one
     neighbours: Neighbours
     odds: Tensor | None = None  # [V, h, w] of the coarse depths, if they are the network's
+    matched: Tensor | None = None  # [V, h, w] the nearness that those took the place of
 
     @property
     def variance(self) -> Tensor:

@@ -95,7 +95,7 @@ def second_look(views: Views, stages: Stages, network: StereoNetwork) -> Stages:
     odds = resized(odds, size)
     del found  # matching needs the room
     fine = _sharpened(views, stages.neighbours, coarse)
-    return replace(stages, coarse=coarse, fine=fine, odds=odds)
+    return replace(stages, coarse=coarse, fine=fine, odds=odds, matched=stages.coarse.nearness)
 
 
 def _sharpened(views: Views, neighbours: Neighbours, coarse: Estimate) -> Estimate:

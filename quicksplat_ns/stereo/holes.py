@@ -12,7 +12,7 @@ from scipy import ndimage
 from torch import Tensor
 
 from quicksplat_ns.capture import DepthMaps
-from quicksplat_ns.stereo.walls import ON_PLANE, oriented_points
+from quicksplat_ns.stereo.walls import ON_PLANE, Planes, oriented_points
 
 SILL = 2  # among a hole's sides
 _LIKELY, _GLASS = 0.3, 0.9  # confidences
@@ -76,13 +76,11 @@ def likely_rays(maps: DepthMaps) -> Tensor:
     return torch.cat([starts, oriented_points(maps)[likely]], dim=1).view(-1, 3, 3)
 
 
-def find_holes(rays: Tensor, planes: Tensor) -> Iterator[Hole]:
-    """Of the upright ones among `large_planes`. Holes may overlap."""
-    for plane in planes[planes[:, 2].abs() < _UPRIGHT]:
-        normal = plane[:3]
-        across = F.normalize(torch.linalg.cross(torch.eye(3)[2], normal), dim=0)
-        axes = torch.stack([across, torch.linalg.cross(normal, across), normal], dim=1).to(rays)
-        yield from _holes(rays @ axes, axes, float(plane[3]))
+def find_holes(rays: Tensor, planes: Planes) -> Iterator[Hole]:
+    """In the upright planes. Holes may overlap."""
+    upright = planes.normals[:, 2].abs() < _UPRIGHT
+    for axes, offset in zip(planes.axes[upright], planes.offsets[upright].tolist(), strict=True):
+        yield from _holes(rays @ axes, axes, offset)
 
 
 def _holes(rays: Tensor, axes: Tensor, offset: float) -> Iterator[Hole]:

@@ -7,9 +7,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from quicksplat_ns.stereo.agreement import Estimate, cross_check, gather_votes
-from quicksplat_ns.stereo.confidence import Stages, cues, resized
+from quicksplat_ns.stereo.confidence import Stages, cues, rate, resized, with_confidence
+from quicksplat_ns.stereo.layout import Layout
 from quicksplat_ns.stereo.matching import costs_of
-from quicksplat_ns.stereo.network import BAND, OPINIONS, Reading, StereoNetwork
+from quicksplat_ns.stereo.network import BAND, FINE, Reading, StereoNetwork
 
 _NEIGHBOURS = 8
 _TOLERANCE = 0.02  # within which a sure neighbour bears a first opinion out
@@ -24,11 +25,15 @@ def readings(stages: Stages, photos: Tensor) -> Iterator[tuple[slice, Reading]]:
     planes = F.pad(offsets[..., None], (2, 0))
     votes = [cue for name, cue in cues(stages).items() if name != "constant"]
     trust, opinions = coarse.trust, _opinions(stages)
+    maps = rate(stages)[1] if stages.odds is None else with_confidence(stages, coarse, stages.odds)
+    matched = coarse.nearness if stages.matched is None else stages.matched
+    layout = Layout.of(maps, photos)
     for some, costs in costs_of(level, stages.neighbours.first(_NEIGHBOURS), planes, base):
         valid = coarse.valid[some, None]
         colour = F.interpolate(
             photos[some].permute(0, 3, 1, 2).float(), size, mode="bilinear", antialias=True
         )
+        rays, on_plane, surroundings = layout.read(some, maps[some], matched[some])
         known = [
             colour / 255,
             trust[some, None],
@@ -36,19 +41,21 @@ def readings(stages: Stages, photos: Tensor) -> Iterator[tuple[slice, Reading]]:
             *(resized(cue[some], size)[:, None] / 2 for cue in votes),
             valid,
             opinions[some],
+            surroundings,
         ]
         found = [resized(each.nearness[some], size) for each in (stages.swept, coarse, stages.fine)]
-        yield some, Reading(torch.stack(found, dim=1), (torch.cat(known, dim=1) * valid).half())
+        nearness = torch.stack([*found, matched[some], on_plane], dim=1)
+        yield some, Reading(nearness, (torch.cat(known, dim=1) * valid).half(), rays)
 
 
 def _opinions(stages: Stages) -> Tensor:
-    """How sure the first look was, and what its sure views say of each other: [V, OPINIONS, h, w].
+    """How sure the first look was, and what its sure views say of each other: [V, 3, h, w].
 
     Without these, a guess that the views share would pass for a measurement.
     """
     coarse, odds = stages.coarse, stages.odds
     if odds is None:
-        return torch.zeros_like(coarse.nearness)[:, None].expand(-1, OPINIONS, -1, -1)
+        return torch.zeros_like(coarse.nearness)[:, None].expand(-1, 3, -1, -1)
     weights = coarse.valid * odds.sigmoid().square()
     votes = gather_votes(coarse.cameras, coarse.nearness, weights, stages.neighbours, _TOLERANCE)
     return torch.stack([1 + 2 * odds.sigmoid(), votes.support.log1p(), votes.conflict.log1p()], 1)
@@ -65,7 +72,7 @@ def judged(
     for some, reading in readings(stages, photos):
         answer = network(reading)
         # Where the network sides with the fine pass, that pass's detail is kept too.
-        detail = fine.nearness[some].log() - resized(reading.nearness[:, -1].log(), size)
+        detail = fine.nearness[some].log() - resized(reading.nearness[:, FINE].log(), size)
         smooth = resized(answer.log_nearness, size)
         nearness[some] = (smooth + resized(answer.fine_share, size) * detail).exp()
         odds[some] = resized(answer.odds, size)

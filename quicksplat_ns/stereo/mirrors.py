@@ -22,7 +22,8 @@ from quicksplat_ns.evidence.facts import SURE
 from quicksplat_ns.stereo.depth import Stereo
 from quicksplat_ns.stereo.groups import in_groups
 from quicksplat_ns.stereo.holes import SILL, Hole, Pane, find_holes, likely_rays
-from quicksplat_ns.stereo.walls import large_planes
+from quicksplat_ns.stereo.layout import REFLECTED_REACH, unlikeness
+from quicksplat_ns.stereo.walls import GRID, Planes, lowest_surface
 
 # From benchmarks/mirror_odds.py (generated rooms).
 WEIGHTS = {
@@ -37,11 +38,8 @@ WEIGHTS = {
     "closed": 4.6,
 }
 
-GRID = 64  # depths along a map's longer edge that are looked at
-_REACH = 0.3  # of a surface: reflections are far away, and double a plane's error
 _OWN_REACH = 0.12  # of the surface that a ray ends on
 _FACING = 0.5  # a cosine. Floors and side walls reflect onto themselves through any hole.
-_SAME_COLOUR, _DARK = 0.2, 0.05  # the log of a ratio in each channel; what is added to both first
 _MOST_UNLIKE, _LEAST_ALIKE = 0.3, 0.1  # shares of the rays
 _LEAST_FRAMED = 0.65  # of a side's length
 _LARGE_WALL = 9.0  # in area
@@ -72,13 +70,13 @@ def suspects(stereo: Stereo, photos: Tensor) -> Iterator[tuple[Pane, dict[str, f
     fine, coarse = stereo.fine.thinned(GRID), stereo.coarse.thinned(GRID)
     sure, of_fine = fine.above(SURE), likely_rays(fine)
     rays = torch.cat([of_fine, likely_rays(coarse)])
-    if not (raised := _above_floor(find_holes(rays, large_planes(sure)), rays, sure)):
+    if not (raised := _above_floor(find_holes(rays, Planes.of(sure)), rays, sure)):
         return
     photos = Views(fine.cameras, photos).resized(fine.cameras.width, fine.cameras.height).photos
     for hole in raised:
         _, ends, normals = rays[hole.rows].unbind(1)
         seen = ask(ends, fine, _OWN_REACH, photos) + ask(ends, coarse, _OWN_REACH, photos)
-        found = ask(hole.pane.reflected(ends), sure, _REACH, photos)
+        found = ask(hole.pane.reflected(ends), sure, REFLECTED_REACH, photos)
         fit = _fit(seen, found, facing=(normals @ hole.pane.axes[:, 2]).abs() > _FACING)
         if not _is_plausible(hole, fit):
             continue
@@ -90,12 +88,11 @@ def suspects(stereo: Stereo, photos: Tensor) -> Iterator[tuple[Pane, dict[str, f
 
 def _above_floor(holes: Iterator[Hole], rays: Tensor, maps: DepthMaps) -> list[Hole]:
     """A hole's floor is the lowest surface seen from about the height that it is seen from."""
-    heights = maps.cameras.unproject(maps.depth)[..., 2].masked_fill(maps.depth == 0, torch.nan)
 
     def reaches_floor(hole: Hole) -> bool:
         eye = rays[hole.rows, 0, 2].mean()
         storey = (maps.cameras.centres[:, 2] - eye).abs() < _STOREY
-        floor = heights.where(storey[:, None, None], torch.nan).flatten()[::7].nanquantile(0.01)
+        floor = lowest_surface(maps.where(storey[:, None, None]))
         return bool(hole.pane.foot - floor < _LEAST_RISE * (eye - floor))
 
     return [hole for hole in holes if not reaches_floor(hole)]
@@ -104,8 +101,7 @@ def _above_floor(holes: Iterator[Hole], rays: Tensor, maps: DepthMaps) -> list[H
 def _fit(seen: Votes, found: Votes, facing: Tensor) -> dict[str, float]:
     """Shares of the rays, from the votes where each ends and where that reflects to."""
     refuted, matched = found.free > found.near + 0.5, found.near > found.free + 0.5
-    there, here = seen.mean_colour, found.mean_colour
-    alike = ((there + _DARK) / (here + _DARK)).log().abs().amax(1) < _SAME_COLOUR
+    alike = unlikeness(seen.mean_colour, found.mean_colour) < 1
     kinds = {
         "refuted": facing & refuted,
         "matched": facing & matched,

@@ -92,3 +92,29 @@ def weighted_planes(nearness: Tensor, weights: Tensor, links: Tensor) -> Tensor:
     nx, ny = nx - mean * mx, ny - mean * my
     rise = (yy * nx - xy * ny) * (x - mx) + (xx * ny - xy * nx) * (y - my)
     return (mean + rise / (xx * yy - xy * xy)).clamp(mean / 2, mean * 2)
+
+
+def aligned_planes(
+    nearness: Tensor, weights: Tensor, links: Tensor, rays: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The same for planes that face along x, y or z, and for any plumb one: [V, 4, h, w].
+
+    The rays [V, 3, h, w] are in a level frame. One depth settles such a plane, or two if it is only
+    plumb. Each fit comes with its relative error at the cells that it was fitted to.
+    """
+    nearness, weights = nearness[:, None], weights[:, None]
+    terms = [rays * rays, rays * nearness, rays[:, :1] * rays[:, 1:2], nearness * nearness]
+    sums = spread(torch.cat([weights, weights * torch.cat(terms, dim=1)], dim=1), links)
+    squares, products, xy, total = (sums[:, 1:] / sums[:, :1]).split([3, 3, 1, 1], dim=1)
+    squares = squares + RIDGE
+    along = products / squares
+    others = squares[:, :2].flip(1)
+    plumb = others * products[:, :2] - xy * products[:, :2].flip(1)
+    plumb = plumb / (others[:, :1] * others[:, 1:] - xy * xy)
+
+    def applied(to: Tensor) -> Tensor:
+        return torch.cat([along * to, (plumb * to[:, :2]).sum(1, keepdim=True)], dim=1)
+
+    with torch.no_grad():
+        usual, errors = total.sqrt(), (1 - applied(products) / total).clamp(min=0).sqrt()
+    return applied(rays).clamp(usual / 4, usual * 4), errors

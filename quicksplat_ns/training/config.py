@@ -9,7 +9,7 @@ from typing import Literal
 class TrainingConfig:
     """Train the priors: the stereo network, the initializer, then the other networks.
 
-    The defaults are those of the shipped weights. Under torchrun, the processes train together.
+    The defaults are near the shipped weights'. Under torchrun, the processes train together.
     """
 
     output_dir: Path = Path("outputs/priors")
@@ -31,9 +31,11 @@ class TrainingConfig:
     minutes: float | None = None
     """Save and stop after this long, even if steps are left."""
     rooms: int = 120
-    """Rooms to keep on the device for each stack."""
+    """Rooms to keep on the device for each stack. Stereo keeps a few views of 4 times as many."""
     renew_every: int = 40
-    """Steps after which the oldest of those rooms makes way for a new one."""
+    """Steps after which the oldest of those rooms makes way for a new one. In stereo, 8 do."""
+    workers: int = 6
+    """Processes that make stereo's rooms on the device. With 0, the training process does."""
     batch: int = 4
     """Rooms in a stack in the first phase. The second takes half as many."""
     stacks: int | None = None

@@ -28,7 +28,10 @@ WEIGHTS = {
     # Of the stereo network.
     "nearness": 1.0,
     "slope": 1.0,
+    "blunders": 4.0,
     "fits": 0.3,
+    "aligned": 0.1,
+    "choices": 0.5,
     "confidence": 1.0,
 }
 

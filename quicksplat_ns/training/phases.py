@@ -17,10 +17,12 @@ from quicksplat_ns.stereo.network import COLOUR, StereoNetwork
 from quicksplat_ns.training import losses
 from quicksplat_ns.training.config import TrainingConfig
 from quicksplat_ns.training.data import Example
-from quicksplat_ns.training.sources import Known, Pool, Source
-from quicksplat_ns.training.stereo import Lesson, stereo_losses
+from quicksplat_ns.training.lessons import Lesson, lessons
+from quicksplat_ns.training.sources import Pool, Source
+from quicksplat_ns.training.stereo import stereo_losses
 
-_STEREO_VIEWS = 3  # of each room, from four times as many rooms as a stack of the first phase has
+_STEREO_VIEWS = 4  # of each room, from four times as many rooms as a stack of the first phase has
+_MORE_ROOMS, _MORE_RENEWED = 4, 8  # for stereo, which soon learns a few rooms by heart
 _RENDER_FROM = 0.85  # of the first phase. Before that, the losses in 3D teach more a second.
 _GRADIENT_VIEWS = 48  # a step, over all its rooms
 _TARGET_VIEWS = 12
@@ -46,16 +48,20 @@ class Course:
         self.priors, self.steps, self.config = priors, steps, config
         # A resumed run draws new rooms.
         self.random = random = np.random.default_rng([config.seed, n, *steps.values()])
-        self.lessons = Pool(lambda: self._lesson(source(random)), config.rooms, random)
+        self.source = source
+        self.lessons: Pool[Lesson] | None = None
         self.examples = Pool(
             lambda: Example.of(source(random), priors.stereo), config.rooms, random
         )
 
     def renew(self) -> None:
-        self.lessons.renew()
+        if self.lessons:
+            self.lessons.renew(_MORE_RENEWED)
         self.examples.renew()
 
     def stereo(self, network: StereoNetwork) -> Iterator[Outcome]:
+        made = lessons(self.source, network, self.config.workers, self.random.spawn(1)[0])
+        self.lessons = Pool(made.__next__, _MORE_ROOMS * self.config.rooms, self.random)
         while True:
             rooms = self.lessons.draw(4 * self.config.batch)
             lesson = Lesson.mixed(rooms, _STEREO_VIEWS, self.random)
@@ -89,13 +95,9 @@ class Course:
                     yield Outcome(losses.means(since), outcome.photo, outcome.depth)
                     scaffold, since = scaffold.detach(), []
 
-    def _lesson(self, known: Known) -> Lesson:
-        assert self.priors.stereo is not None
-        return Lesson.of(known, self.priors.stereo)
-
     def _stacks(self, batch: int) -> Iterator[Example]:
         """For as long as they lead to steps. Skips any in which nothing was measured."""
-        self.lessons.clear()
+        self.lessons = None  # which ends its workers
         idle = 0
         while idle < _MOST_IDLE:
             rooms = [

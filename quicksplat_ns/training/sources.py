@@ -36,20 +36,20 @@ class Known:
     normals: Tensor  # [V, H, W, 3], facing the camera
 
 
-Source = Callable[[np.random.Generator], Known]
+class Source:
+    """Draws rooms, on that device."""
 
+    def __init__(self, config: TrainingConfig, device: torch.device) -> None:
+        self.views, self.size = config.views, (config.width, round(config.width * _ASPECT))
+        self.scenes = [] if config.scannetpp is None else training_scenes(config.scannetpp)
+        self.device = device
 
-def source_of(config: TrainingConfig, device: torch.device) -> Source:
-    size = config.width, round(config.width * _ASPECT)
-    scenes = [] if config.scannetpp is None else training_scenes(config.scannetpp)
-
-    def draw(random: np.random.Generator) -> Known:
-        views = max(2, round(config.views * random.uniform(0.25, 1.6)))
-        if scenes:
-            return scanned(scenes[random.integers(len(scenes))], views, size, device, random)
-        return generated(int(random.integers(FIRST_SEED, 2**31)), views, size, device)
-
-    return draw
+    def __call__(self, random: np.random.Generator) -> Known:
+        views = max(2, round(self.views * random.uniform(0.25, 1.6)))
+        if self.scenes:
+            scene = self.scenes[random.integers(len(self.scenes))]
+            return scanned(scene, views, self.size, self.device, random)
+        return generated(int(random.integers(FIRST_SEED, 2**31)), views, self.size, self.device)
 
 
 def generated(seed: int, views: int, size: tuple[int, int], device: torch.device) -> Known:
@@ -121,10 +121,7 @@ class Pool(Generic[T]):
             self._rooms.append(self._make())
         return [self._rooms[index] for index in self._random.integers(self._size, size=count)]
 
-    def renew(self) -> None:
-        """The oldest room goes, and the next draw makes a new one."""
-        if self._rooms:
+    def renew(self, count: int = 1) -> None:
+        """The oldest rooms go, and the next draw makes new ones."""
+        for _ in range(min(count, len(self._rooms))):
             self._rooms.popleft()
-
-    def clear(self) -> None:
-        self._rooms.clear()

@@ -20,7 +20,7 @@ from quicksplat_ns.training import losses
 from quicksplat_ns.training.config import TrainingConfig
 from quicksplat_ns.training.curves import Curves
 from quicksplat_ns.training.phases import Course, Outcome
-from quicksplat_ns.training.sources import source_of
+from quicksplat_ns.training.sources import Source
 from quicksplat_ns.training.update import Update
 
 _WARM_UP = 60  # steps, also after resuming: the update rule's state is not saved
@@ -54,7 +54,7 @@ class Trainer:
         stacks = config.stacks or processes
         _check(config, stacks, processes)
 
-        source = source_of(config, self.device)
+        source = Source(config, self.device)
         torch.manual_seed(config.seed)
         self.priors, self.steps = _starting_point(config)
         self.priors.to(self.device)
@@ -137,6 +137,8 @@ def _check(config: TrainingConfig, stacks: int, processes: int) -> None:
     for name in ("credit", "rooms", "renew_every", "batch", "views"):
         if getattr(config, name) < 1:
             raise QuickSplatError(f"--{name.replace('_', '-')} must be at least 1.")
+    if config.workers < 0:
+        raise QuickSplatError("--workers cannot be negative.")
     if stacks < 1 or stacks % processes:
         raise QuickSplatError(f"--stacks must be a multiple of the {processes} processes.")
     saved = config.output_dir / "priors.safetensors"
