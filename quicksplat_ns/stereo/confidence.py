@@ -47,14 +47,19 @@ class Stages:
 def rate(stages: Stages) -> tuple[DepthMaps, DepthMaps]:
     """The fine and the coarse maps, with their confidence."""
     every = cues(stages)
-    maps = []
-    for column, found in enumerate((stages.fine, stages.coarse)):
-        size = found.nearness.shape[1:]
-        odds = torch.zeros_like(found.nearness)
-        for name, cue in every.items():
-            odds.add_(resized(cue, size), alpha=WEIGHTS[name][column])
-        maps.append(with_confidence(stages, found, odds))
-    return maps[0], maps[1]
+    return _rated(stages, stages.fine, every, 0), rate_coarse(stages, every)
+
+
+def rate_coarse(stages: Stages, every: dict[str, Tensor]) -> DepthMaps:
+    """The coarse maps alone, given the stages' `cues`."""
+    return _rated(stages, stages.coarse, every, 1)
+
+
+def _rated(stages: Stages, found: Estimate, every: dict[str, Tensor], column: int) -> DepthMaps:
+    odds = torch.zeros_like(found.nearness)
+    for name, cue in every.items():
+        odds.add_(resized(cue, odds.shape[1:]), alpha=WEIGHTS[name][column])
+    return with_confidence(stages, found, odds)
 
 
 def with_confidence(stages: Stages, found: Estimate, odds: Tensor) -> DepthMaps:

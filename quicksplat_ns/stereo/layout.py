@@ -48,15 +48,16 @@ class Layout:
         """
         size, cameras = matched.shape[1:], self.sure.cameras[views]
         rays = _rays(coarse.cameras.moved(self.turn))
+        grid_rays = _rays(cameras).movedim(1, -1)
         found = resized(matched, torch.Size([cameras.height, cameras.width]))
-        slopes, normals, known = self._likeliest(cameras, found)
+        slopes, normals, known = self._likeliest(cameras, grid_rays, found)
 
         def on_cells(maps: Tensor) -> Tensor:
             return F.interpolate(maps.movedim(-1, 1), size, mode="nearest-exact")
 
         on_plane = (on_cells(slopes) * rays).sum(1)
         on_plane = on_plane.where(on_plane > 1 / FARTHEST, matched)
-        near = (slopes * _rays(cameras).movedim(1, -1)).sum(-1).clamp(min=1 / FARTHEST)
+        near = (slopes * grid_rays).sum(-1).clamp(min=1 / FARTHEST)
         glass, ends = cameras.unproject(1 / near), cameras.unproject(1 / found)
         votes = self._votes(glass, ends, normals, self.photos[views])
 
@@ -66,10 +67,10 @@ class Layout:
         cues = on_cells(torch.cat([votes, known, normals[..., 2:]], dim=-1))
         return rays, on_plane, torch.cat([cues, heights], dim=1)
 
-    def _likeliest(self, cameras: Cameras, found: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def _likeliest(self, cameras: Cameras, rays: Tensor, found: Tensor) -> tuple[Tensor, ...]:
         """Of each pixel's plane, [B, h, w, 3] each: the vector whose product with a ray is its
         nearness, its normal, and how much of it was measured close by, round about, and in all."""
-        planes, rays = self.planes, _rays(cameras).movedim(1, -1)
+        planes = self.planes
         if len(planes.offsets) == 0:
             return (torch.zeros_like(rays),) * 3
         heights = cameras.centres @ planes.normals.T - planes.offsets

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from quicksplat_ns.stereo.agreement import Estimate, cross_check, gather_votes
-from quicksplat_ns.stereo.confidence import Stages, cues, rate, resized, with_confidence
+from quicksplat_ns.stereo.confidence import Stages, cues, rate_coarse, resized, with_confidence
 from quicksplat_ns.stereo.layout import Layout
 from quicksplat_ns.stereo.matching import costs_of
 from quicksplat_ns.stereo.network import BAND, FINE, Reading, StereoNetwork
@@ -23,9 +23,11 @@ def readings(stages: Stages, photos: Tensor) -> Iterator[tuple[slice, Reading]]:
     base = resized(coarse.nearness, level.grey.shape[1:])
     offsets = coarse.nearness.mean((1, 2))[:, None] * base.new_tensor(BAND)
     planes = F.pad(offsets[..., None], (2, 0))
-    votes = [cue for name, cue in cues(stages).items() if name != "constant"]
+    every = cues(stages)
+    votes = [cue for name, cue in every.items() if name != "constant"]
     trust, opinions = coarse.trust, _opinions(stages)
-    maps = rate(stages)[1] if stages.odds is None else with_confidence(stages, coarse, stages.odds)
+    odds = stages.odds
+    maps = rate_coarse(stages, every) if odds is None else with_confidence(stages, coarse, odds)
     matched = coarse.nearness if stages.matched is None else stages.matched
     layout = Layout.of(maps, photos)
     for some, costs in costs_of(level, stages.neighbours.first(_NEIGHBOURS), planes, base):
