@@ -384,6 +384,7 @@ def test_keyframes_of_a_video_follow_its_path_and_not_its_frame_rate(tmp_path, m
     # The reader judges the depth from the points that this path sees, and so only roughly.
     apart = keyframes.NOVEL * float(room().truth.depth[4].median())
     assert apart / 2 < 6 / len(fast) < 2 * apart
+    assert 10 < len(fast) <= 150
     assert np.diff([0, *fast, 1]).max() < 3 / len(fast)
     monkeypatch.setattr(keyframes, "MOST", 12)
     assert 6 < len(chosen(300)) <= 12
